@@ -1,0 +1,5 @@
+"""`python -m wsimil`."""
+
+from wsimil.cli.commands import main
+
+main()

@@ -1,0 +1,1 @@
+"""The command line: arguments in; progress, messages and an exit status out."""

@@ -1,0 +1,250 @@
+"""The commands. Each hands its arguments to the function of the same name in `wsimil`."""
+
+import json
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import wsimil
+from wsimil import settings as groups
+from wsimil.cli.console import printable, reporting
+from wsimil.cli.flags import with_flags
+
+if TYPE_CHECKING:
+    from wsimil import Outcome
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    epilog="Start with `wsimil demo`. Exit status: 0 all done, 1 some slides failed, 2 bad input.",
+)
+
+Slides = Annotated[list[Path], Argument(help="A folder, slide files, or a table of paths.")]
+StoreIn = Annotated[Path, Argument(help="A feature store.")]
+StoreOut = Annotated[Path, Option(help="The feature store to fill.")]
+Results = Annotated[Path, Argument(help="A folder that `predict` wrote.")]
+Labels = Annotated[Path, Option(help="Table of labels: CSV, TSV or Excel.")]
+MaybeLabels = Annotated[Path | None, Option(help="Table of labels: CSV, TSV or Excel.")]
+Moved = Annotated[Path | None, Option(help="Where the slides are now, if moved or imported.")]
+
+
+def _do(work: Callable[[], "Outcome"]) -> None:
+    with reporting():
+        outcome = work()
+    raise typer.Exit(1 if outcome.failed else 0)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"wsimil {version('wsimil')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """From whole-slide images and labels to a validated classifier and heatmaps. For research."""
+
+
+@app.command(epilog="Example: wsimil demo")
+@with_flags(groups.RUN)
+def demo(
+    out: Annotated[Path, Argument(help="The folder to write.")] = Path("wsimil-demo"),
+    **settings: Any,
+) -> None:
+    """Draw a small synthetic cohort, and run every stage on it."""
+    _do(lambda: wsimil.demo(out, **settings))
+
+
+@app.command(epilog="Example: wsimil run slides/ --labels labels.csv --out study")
+@with_flags(groups.RUN)
+def run(
+    slides: Slides,
+    labels: Labels,
+    out: Annotated[Path, Option(help="Folder for store/, model/ and results/.")],
+    **settings: Any,
+) -> None:
+    """Do every stage: tile, embed, train, and draw each slide out of fold."""
+    _do(lambda: wsimil.run(slides, labels=labels, out=out, **settings))
+
+
+@app.command(epilog="Example: wsimil check slides/ --labels labels.csv --contact-sheet masks")
+@with_flags(groups.CHECK)
+def check(
+    slides: Slides,
+    labels: MaybeLabels = None,
+    contact_sheet: Annotated[
+        Path | None, Option(help="Also find every slide's tissue, and draw it into this folder.")
+    ] = None,
+    **settings: Any,
+) -> None:
+    """Say what would go wrong, and how long it would take, before hours are spent."""
+    _do(lambda: wsimil.check(slides, labels=labels, contact_sheet=contact_sheet, **settings))
+
+
+@app.command(epilog="Example: wsimil tile slides/ --out store --mpp 0.5 --tile-px 256")
+@with_flags(groups.TILE)
+def tile(slides: Slides, out: StoreOut, **settings: Any) -> None:
+    """Find tissue, and store the coordinates of its tiles."""
+    _do(lambda: wsimil.tile(slides, out=out, **settings))
+
+
+@app.command(epilog="Example: wsimil embed slides/ --out store --encoder resnet18.a1_in1k")
+@with_flags(groups.EMBED)
+def embed(slides: Slides, out: StoreOut, **settings: Any) -> None:
+    """Store every tile's features, tiling first where needed."""
+    _do(lambda: wsimil.embed(slides, out=out, **settings))
+
+
+@app.command(epilog="Example: wsimil train store --labels labels.csv --out model")
+@with_flags(groups.TRAIN)
+def train(
+    store: StoreIn,
+    labels: Labels,
+    out: Annotated[Path, Option(help="Folder for the model and its report.")],
+    **settings: Any,
+) -> None:
+    """Cross-validate a classifier, and save it with a report."""
+    _do(lambda: wsimil.train(store, labels=labels, out=out, **settings))
+
+
+@app.command(epilog="Example: wsimil predict study/model new-slides/ --out results")
+@with_flags(groups.PREDICT)
+def predict(
+    model: Annotated[Path, Argument(help="A folder that `train` wrote.")],
+    source: Annotated[list[Path], Argument(help="Slides, or a store.")],
+    out: Annotated[Path, Option(help="Folder for the results.")],
+    labels: MaybeLabels = None,
+    store: Annotated[
+        Path | None, Option(help="Store for the features. Default: OUT/store.")
+    ] = None,
+    slides: Moved = None,
+    heatmaps: Annotated[bool, Option(help="Draw the overlays.")] = True,
+    out_of_fold: Annotated[
+        bool, Option(help="Predict a training slide with the members that never saw it.")
+    ] = False,
+    **settings: Any,
+) -> None:
+    """Classify slides, and draw where the model looked. With labels, also score it."""
+    settings |= {"labels": labels, "store": store, "slides": slides}
+    settings |= {"heatmaps": heatmaps, "out_of_fold": out_of_fold}
+    _do(lambda: wsimil.predict(model, source, out=out, **settings))
+
+
+@app.command(epilog="Example: wsimil heatmap results --map evidence --opacity 0.4")
+@with_flags(groups.HEATMAP)
+def heatmap(results: Results, slides: Moved = None, **settings: Any) -> None:
+    """Draw the overlays again, with other options."""
+    _do(lambda: wsimil.heatmap(results, slides=slides, **settings))
+
+
+@app.command(epilog="Example: wsimil view results --port 8765")
+def view(
+    results: Results,
+    slides: Moved = None,
+    port: Annotated[int, Option(min=0, max=65535, help="Port on loopback; 0 is any.")] = 0,
+    browser: Annotated[bool, Option(help="Open the link in a browser.")] = True,
+) -> None:
+    """Review slides and regions in a zoomable viewer."""
+    with reporting():
+        wsimil.view(results, slides=slides, port=port, browser=browser)
+
+
+@app.command(epilog="Example: wsimil evaluate results --truth annotations/ --faithfulness")
+@with_flags(groups.EVALUATE)
+def evaluate(
+    results: Results,
+    truth: Annotated[Path | None, Option(help="Folder of lesions, named after slides.")] = None,
+    faithfulness: Annotated[
+        bool, Option("--faithfulness", help="Drop tiles, and watch the prediction fall.")
+    ] = False,
+    **settings: Any,
+) -> None:
+    """Score heatmaps against annotations, or test how faithful they are to the model."""
+    _do(lambda: wsimil.evaluate(results, truth=truth, faithfulness=faithfulness, **settings))
+
+
+@app.command(epilog="Example: wsimil exclude study/store study/results")
+@with_flags(groups.EXCLUDE)
+def exclude(
+    store: StoreIn,
+    regions: Annotated[
+        Path | None, Argument(help="Annotations, or results with regions marked as artefact.")
+    ] = None,
+    clear: Annotated[bool, Option("--clear", help="Take back earlier exclusions.")] = False,
+    **settings: Any,
+) -> None:
+    """Leave regions out of stored bags, without embedding again."""
+    _do(lambda: wsimil.exclude(store, regions, clear=clear, **settings))
+
+
+@app.command(epilog="Example: wsimil status store --json")
+def status(
+    store: StoreIn,
+    as_json: Annotated[bool, Option("--json", help="Print every slide, as JSON.")] = False,
+) -> None:
+    """Say what is done, what failed and why, and what is left."""
+    with reporting():
+        outcome = wsimil.status(store)
+    found = Counter(row["status"] for row in outcome.rows)
+    counts = {name: found[name] for name in ("done", "failed", "left")}
+    if as_json:
+        typer.echo(json.dumps({**counts, "slides": outcome.rows}, indent=1))
+    else:
+        for row in outcome.rows:
+            if row["status"] != "done" or row["warnings"]:
+                said = row["cause"] or row["warnings"]
+                typer.echo(printable(f"{row['status']:7}{row['slide_id']}  {said}".rstrip()))
+        typer.echo(", ".join(f"{count} {name}" for name, count in counts.items()))
+    raise typer.Exit(1 if outcome.failed else 0)
+
+
+@app.command("import", epilog="Example: wsimil import clam-features/ --out store --slides slides/")
+@with_flags(groups.IMPORT)
+def import_features(
+    folder: Annotated[Path, Argument(help="CLAM, TRIDENT or STAMP files, or .pt or .npy bags.")],
+    out: StoreOut,
+    slides: Moved = None,
+    tile_px_level0: Annotated[
+        int | None, Option(min=1, help="A tile's edge in level-0 pixels, if the files do not say.")
+    ] = None,
+    **settings: Any,
+) -> None:
+    """Bring in another tool's features. Here --encoder only names them."""
+    settings |= {"slides": slides, "tile_px_level0": tile_px_level0}
+    _do(lambda: wsimil.import_features(folder, out=out, **settings))
+
+
+@app.command(epilog="Example: wsimil export store --format clam --out features")
+@with_flags(groups.EXPORT)
+def export(
+    store: StoreIn,
+    format: Annotated[str, Option(metavar="clam|trident|stamp", help="The layout to write.")],
+    out: Annotated[Path, Option(help="The folder to write.")],
+    **settings: Any,
+) -> None:
+    """Write features in another tool's layout."""
+    _do(lambda: wsimil.export(store, format=format, out=out, **settings))
+
+
+@app.command(epilog="Example: wsimil fetch --encoder uni")
+@with_flags(groups.FETCH)
+def fetch(**settings: Any) -> None:
+    """Download an encoder's weights now, for nodes without a network."""
+    with reporting():
+        wsimil.fetch(**settings)
+
+
+def main() -> None:
+    """Run the command line."""
+    app(prog_name="wsimil")

@@ -1,0 +1,1 @@
+"""Running tasks on Dask, so that one bad task costs only itself."""

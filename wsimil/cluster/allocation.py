@@ -1,0 +1,42 @@
+"""The cores, memory and GPUs that this process may use."""
+
+import os
+import shutil
+
+from dask.system import cpu_count
+from distributed.system import memory_limit
+
+from wsimil.errors import InputError
+
+
+def cores() -> int:
+    """Return the cores allowed by affinity, control groups and SLURM."""
+    slurm = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE")
+    allowed = int(cpu_count())  # type: ignore[no-untyped-call]
+    return min(allowed, int(slurm)) if slurm else allowed
+
+
+def memory() -> int:
+    """Return the bytes allowed by the machine, control groups and SLURM."""
+    node, core = (int(os.environ.get(f"SLURM_MEM_PER_{unit}", 0)) for unit in ("NODE", "CPU"))
+    return min(memory_limit(), (node or core * cores()) * 2**20 or memory_limit())
+
+
+def gpus(device: str) -> list[str]:
+    """Return a value of CUDA_VISIBLE_DEVICES for each GPU that is to be used."""
+    count = 0
+    # Importing torch takes seconds, which a machine without NVIDIA's driver can save.
+    if device == "cuda" or (device == "auto" and _has_driver()):
+        import torch
+
+        count = torch.cuda.device_count()
+    if device == "cuda" and not count:
+        raise InputError(
+            "--device cuda, but torch sees no GPU. Check the driver and torch's build."
+        )
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return (visible.split(",") if visible else [str(index) for index in range(count)])[:count]
+
+
+def _has_driver() -> bool:
+    return bool(shutil.which("nvidia-smi")) or os.path.exists("/dev/nvidiactl")

@@ -1,0 +1,93 @@
+"""A task's life on its worker."""
+
+import faulthandler
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from distributed import get_worker
+
+from wsimil.cluster import allocation
+from wsimil.errors import SlideError, WsimilError
+from wsimil.settings import Compute
+
+_J = TypeVar("_J")
+_R = TypeVar("_R")
+_running: set["Task"] = set()
+_watchdog = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a task has no result."""
+
+    message: str
+    trace: str = ""
+
+
+class Task:
+    """What a running task may use, and its way of saying that it is alive."""
+
+    def __init__(self, name: str, topic: str, compute: Compute) -> None:
+        self._worker: Any = get_worker()
+        self._name, self._topic, self._compute = name, topic, compute
+        self._tiles, self._share, self._told = 0, 0.0, 0.0
+        self.cores: int = self._worker.state.nthreads
+        self.memory: int = self._worker.memory_manager.memory_limit or allocation.memory()
+
+    def device(self) -> str:
+        """Return 'cuda' or 'cpu'."""
+        import torch
+
+        if self._compute.device != "cpu" and torch.cuda.is_available():
+            return "cuda"
+        if self._compute.device == "cuda":
+            raise SlideError("--device cuda, but this worker has no GPU. Give its job one.")
+        return "cpu"
+
+    def tick(self, tiles: int = 0, share: float = 0) -> None:
+        """Report progress: tiles done since the last call, and the share of the task so far."""
+        self._tiles, self._share = self._tiles + tiles, max(share, self._share)
+        if time.monotonic() - self._told > 0.25:
+            self.tell()
+
+    def tell(self) -> None:
+        """Send the progress, and put the watchdog off."""
+        self._told = time.monotonic()
+        if self._tiles or self._share:
+            self._worker.log_event(self._topic, (self._name, self._tiles, self._share))
+        self._tiles = 0
+        # This watchdog works while native code holds the interpreter. It ends the process, so it
+        # is set only where a nanny starts another.
+        if self._worker.nanny and sys.__stderr__:
+            with _watchdog:
+                if _running:
+                    timeout = self._compute.stall_timeout
+                    faulthandler.dump_traceback_later(timeout, exit=True, file=sys.__stderr__)
+                else:
+                    faulthandler.cancel_dump_traceback_later()
+
+
+def attempt(
+    work: Callable[[_J, Task], _R], job: _J, name: str, topic: str, compute: Compute
+) -> _R | Failure:
+    """Do one job. Any exception becomes a `Failure`, so that the other jobs go on."""
+    task = Task(name, topic, compute)
+    _running.add(task)
+    task.tell()
+    try:
+        return work(job, task)
+    except WsimilError as error:
+        return Failure(str(error))
+    except OSError as error:
+        return Failure(f"{error}. Check the disk's space and rights, and run again.")
+    except Exception as error:
+        message = f"unexpected {type(error).__name__}: {error}. The run's log has the trace."
+        return Failure(message, traceback.format_exc())
+    finally:
+        _running.discard(task)
+        task.tell()

@@ -1,0 +1,164 @@
+"""Build a timm model as an encoder of tiles. Its weights are never random."""
+
+import hashlib
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+# The hub client reads this when it is imported, which timm does.
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+import timm
+import torch
+from timm.layers import SwiGLUPacked
+from timm.models import load_state_dict
+from timm.models._features import FeatureGetterNet
+from torch import Tensor, nn
+
+from wsimil.embedding.presets import PRESETS, Preset, find_preset
+from wsimil.errors import InputError, SlideError, some, suggestion
+from wsimil.files import digest
+from wsimil.store.records import EncoderCard
+
+_LAYERS = {"SwiGLUPacked": SwiGLUPacked, "SiLU": nn.SiLU}
+_OFFLINE = (
+    "On a machine without a network, run `wsimil fetch` on one that has one and shares its home "
+    "folder, or give the file with --weights."
+)
+
+
+class Encoder(nn.Module):
+    """From tiles, (B, 3, input_px, input_px) with values 0 to 255, to features, (B, D)."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, model: Any, preset: Preset | None, stage: int | None) -> None:
+        super().__init__()
+        config = model.pretrained_cfg
+        self.preset = preset or Preset(
+            config["architecture"],
+            config.get("license", ""),
+            mean=tuple(config["mean"]),
+            std=tuple(config["std"]),
+            input_px=config["input_size"][-1],
+        )
+        self.architecture = self.preset.architecture.partition(".")[0]
+        # ResNet-50's third stage is the field's baseline, from CLAM on.
+        stage = 3 if stage is None and self.architecture == "resnet50" else stage
+        self.stage = None if stage == -1 else stage
+        self.model = model
+        if self.stage is not None:
+            stages = len(model.feature_info) if hasattr(model, "forward_intermediates") else 0
+            if self.stage >= stages:
+                raise InputError(f"--stage must be below {stages} for {self.architecture}.")
+            self.model = FeatureGetterNet(model, out_indices=[self.stage])
+        for name, values in (("mean", self.preset.mean), ("std", self.preset.std)):
+            self.register_buffer(name, 255 * torch.tensor(values)[:, None, None], persistent=False)
+        self.eval().requires_grad_(False)
+
+    def forward(self, tiles: Tensor) -> Tensor:
+        if crop := self.preset.crop_px:
+            tiles = tiles[..., crop:-crop, crop:-crop]
+        output = self.model((tiles - self.mean) / self.std)
+        features: Tensor = (output if self.stage is None else output[0]).float()
+        if features.ndim == 4:
+            return features.mean((2, 3))
+        if (first := self.preset.patch_tokens_from) is not None:
+            return torch.cat([features[:, 0], features[:, first:].mean(1)], 1)
+        return features[:, 0] if features.ndim == 3 else features
+
+    def probe(self) -> Tensor:
+        """Return two fixed tiles of noise, to measure an output or to compare two engines."""
+        size = (2, 3, self.preset.input_px, self.preset.input_px)
+        return torch.randint(256, size, generator=torch.Generator().manual_seed(0)).float()
+
+
+def create(source: str, *, pretrained: bool) -> Any:
+    """Create the timm model that a preset, a name or a folder stands for, without a classifier."""
+    name, options = source, {}
+    if preset := find_preset(source):
+        hub = pretrained and preset.repository
+        name = f"hf-hub:{preset.repository}" if hub else preset.architecture
+        options = {key: _LAYERS.get(value, value) for key, value in preset.options.items()}
+    elif Path(source).is_dir():
+        name = f"local-dir:{source}"
+    elif Path(source).is_file():
+        raise InputError(
+            f"{source} is a file, which does not say what network it is for. "
+            f"Give both, as in: --encoder resnet50 --weights {source}"
+        )
+    elif "/" in source and ":" not in source:
+        if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source):
+            raise InputError(f"The encoder's folder {source} does not exist. Check the path.")
+        name = f"hf-hub:{source}"
+    elif ":" not in source and not timm.is_model(source):
+        known = [*PRESETS, *timm.list_pretrained()]
+        raise InputError(f"There is no encoder '{source}'.{suggestion(source, known)}")
+    try:
+        return timm.create_model(name, pretrained=pretrained, num_classes=0, **options)
+    except Exception as error:  # the hub client, timm and torch each have their own kinds
+        remedy = _OFFLINE
+        if preset and preset.repository:
+            remedy = (
+                f"They are gated, under {preset.licence}: ask for access to {preset.repository} "
+                "on Hugging Face and run `hf auth login`, or give the file with --weights."
+            )
+        elif Path(source).is_dir():
+            remedy = "The folder needs timm's config.json and model.safetensors."
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"The weights of {source} cannot be loaded ({cause}). {remedy}") from error
+
+
+def load_encoder(
+    source: str, weights: str | None, stage: int | None
+) -> tuple[Encoder, EncoderCard]:
+    """Return an encoder in float32 on the CPU, and its identity."""
+    model = create(source, pretrained=weights is None)
+    missing: list[str] = []
+    if weights:
+        try:
+            loaded = model.load_state_dict(load_state_dict(weights), strict=False)
+        except Exception as error:  # as above
+            cause = " ".join(str(error).split())[:200]
+            raise InputError(
+                f"{weights} cannot be loaded into {source} ({cause}). "
+                "Give a .safetensors file or a plain state dict of that network."
+            ) from error
+        missing = loaded.missing_keys
+    encoder = Encoder(model, find_preset(source), stage)
+    if needed := [key for key in missing if key in model.state_dict()]:  # less the stages cut off
+        raise InputError(
+            f"{weights} lacks weights that {source} needs ({some(needed, 3)}), and they would "
+            "be random. Check that --encoder names the network that the file is for."
+        )
+    hashed = hashlib.sha256()
+    for key, tensor in sorted(model.state_dict().items()):
+        if tensor.is_floating_point():
+            hashed.update(key.encode() + tensor.float().contiguous().numpy().tobytes())
+    preset = encoder.preset
+    identity = digest(hashed.hexdigest(), preset.input_px, preset.crop_px, preset.mean, preset.std)
+    cut = "" if encoder.stage is None else f"-stage{encoder.stage}"
+    return encoder, EncoderCard(
+        name=f"{re.sub(r'[^A-Za-z0-9_]', '_', encoder.architecture)}{cut}-{identity[:8]}",
+        width=encoder(encoder.probe()[:1]).shape[1],
+        source=source,
+        weights=weights,
+        stage=-1 if encoder.stage is None else encoder.stage,
+        digest=hashed.hexdigest()[:32],
+        input_px=preset.input_px,
+        mean=preset.mean,
+        std=preset.std,
+    )
+
+
+def load_as(card: EncoderCard) -> Encoder:
+    """Load the encoder that a card describes, and make sure that it still is that one."""
+    encoder, found = load_encoder(card.source or card.name, card.weights, card.stage)
+    if found.name != card.name:
+        raise SlideError(
+            f"the weights of {card.source} on this worker are {found.name}, not {card.name}. "
+            "Run `wsimil fetch`, or give the right file with --weights."
+        )
+    return encoder

@@ -1,0 +1,87 @@
+"""Running an encoder in OpenVINO, one stream a core."""
+
+import sys
+import warnings
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+import numpy as np
+import torch
+from filelock import FileLock
+from numpy.typing import NDArray
+
+from wsimil.embedding.cards import cache_folder
+from wsimil.embedding.pixels import resized
+from wsimil.embedding.timing import Clock
+from wsimil.geometry import Pixels
+from wsimil.store.records import EncoderCard
+
+# OpenVINO reports its use through this package, from the moment it is imported. With the import
+# blocked it takes its own stub, which does nothing. A test watches every socket to prove it.
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+
+import openvino as ov
+
+
+def _convert(card: EncoderCard, path: Path) -> None:
+    from wsimil.embedding.encoder import load_as
+
+    encoder = load_as(card)
+    probe = encoder.probe()
+    with warnings.catch_warnings(action="ignore"):  # the tracer's, about shapes that are fixed here
+        model = ov.convert_model(encoder, example_input=probe[:1], input=[probe[:1].shape])
+    steps = ov.preprocess.PrePostProcessor(model)
+    steps.input().tensor().set_element_type(ov.Type.u8).set_layout(ov.Layout("NHWC"))
+    steps.input().model().set_layout(ov.Layout("NCHW"))
+    model = steps.build()
+    exact = ov.Core().compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    theirs = exact(probe[1:].permute(0, 2, 3, 1).byte().contiguous().numpy())[0]
+    ours = encoder(probe[1:]).numpy()
+    if not np.linalg.norm(theirs - ours) < 1e-3 * np.linalg.norm(ours):
+        raise RuntimeError("its features differ from torch's")
+    ov.save_model(model, path, compress_to_fp16=False)
+
+
+def _converted(card: EncoderCard) -> Path:
+    folder = cache_folder() / "openvino" / f"{card.name}-{ov.__version__.partition('-')[0]}"
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / "lock"):
+        if not (folder / "whole").exists():
+            _convert(card, folder / "model.xml")
+            (folder / "whole").touch()
+    return folder / "model.xml"
+
+
+class OpenVinoEngine:
+    """The converted model is cached, so later runs never import timm. Threads share `encode`."""
+
+    name = "openvino"
+
+    def __init__(self, card: EncoderCard, precision: str, cores: int) -> None:
+        self.precision = precision
+        options = {
+            "INFERENCE_PRECISION_HINT": {"fp32": "f32", "bf16": "bf16"}[precision],
+            "NUM_STREAMS": cores,
+            "INFERENCE_NUM_THREADS": cores,
+            "ENABLE_CPU_PINNING": False,  # two workers on a node would pin the same cores
+            "ENABLE_HYPER_THREADING": True,
+        }
+        compiled = ov.Core().compile_model(_converted(card), "CPU", options)
+        self._px = compiled.input().shape[1]
+        self._requests: SimpleQueue[Any] = SimpleQueue()
+        for _ in range(cores):
+            self._requests.put(compiled.create_infer_request())
+
+    def encode(self, tiles: Pixels, clock: Clock) -> NDArray[np.float32]:
+        """Return the features of tiles of any size, (B, H, W, 3)."""
+        with clock.step("reading"):
+            small = resized(torch.from_numpy(tiles), self._px).permute(0, 2, 3, 1).contiguous()
+        with clock.step("waiting"):
+            request = self._requests.get()
+        try:
+            with clock.step("encoding"):
+                each = [request.infer(tile[None], share_inputs=True)[0] for tile in small.numpy()]
+        finally:
+            self._requests.put(request)
+        return np.concatenate(each)

@@ -1,0 +1,30 @@
+"""Every failure that wsimil expects. A message names the thing, the cause and the remedy."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class WsimilError(Exception):
+    """Root of wsimil's exceptions."""
+
+
+class InputError(WsimilError):
+    """Bad usage or input, found before any work started (exit status 2)."""
+
+
+class SlideError(WsimilError):
+    """One slide cannot be done; the others go on (exit status 1)."""
+
+
+def suggestion(typed: str, known: Iterable[str]) -> str:
+    """Return a sentence that offers the nearest known name, or nothing."""
+    by_folded = {name.casefold(): name for name in known}
+    nearest = get_close_matches(typed.casefold(), by_folded, n=1)
+    return f" Did you mean '{by_folded[nearest[0]]}'?" if nearest else ""
+
+
+def some(items: Iterable[object], most: int = 8) -> str:
+    """List the first few items and count the rest."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

@@ -1,0 +1,97 @@
+"""Writing files that appear whole or not at all, and reading our own back."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from wsimil import limits
+from wsimil.errors import InputError
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a path to write to, and then rename it to `path`.
+
+    The temporary name is fixed, so the next run overwrites what a killed one left.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    part = path.with_name(f".part-{path.name}")
+    try:
+        yield part
+        part.replace(path)
+    finally:
+        part.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Write UTF-8 text atomically."""
+    with atomic(path) as part:
+        part.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, value: object) -> None:
+    """Write JSON atomically."""
+    write_text(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
+
+
+def digest(*values: object) -> str:
+    """Return a short, stable name for some plain values."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def name_problem(name: str) -> str | None:
+    """Say why `name` cannot be a file's name inside an output folder, if it cannot."""
+    if not name or name.startswith("."):
+        return "it is empty or begins with a dot"
+    if any(char in "/\\" or char < " " or "\ud800" <= char <= "\udfff" for char in name):
+        return "it holds a slash, a control character or bytes that are not UTF-8"
+    if len(os.fsencode(name)) > limits.NAME_BYTES:
+        return f"it is longer than {limits.NAME_BYTES} bytes"
+    return None
+
+
+class Record(BaseModel):
+    """Plain data that is kept as JSON."""
+
+    model_config = ConfigDict(frozen=True)
+
+
+class Manifest(Record):
+    """The JSON file that makes a folder a store, a model or results."""
+
+    FILE: ClassVar[str]
+    MADE_BY: ClassVar[str]
+    NEWEST: ClassVar[int] = 1
+
+    format: int = 1
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        """Read the folder's manifest, and refuse one from a later release."""
+        path = folder / cls.FILE
+        if not path.is_file():
+            cause = f"holds no {cls.FILE}" if folder.is_dir() else "is not a folder"
+            raise InputError(f"{folder} {cause}. Give a folder that {cls.MADE_BY} has written.")
+        try:
+            text = path.read_bytes()
+            if (version := Manifest.model_validate_json(text).format) > cls.NEWEST:
+                raise InputError(
+                    f"{path} has format {version}, and this wsimil reads up to {cls.NEWEST}. "
+                    "Upgrade wsimil."
+                )
+            return cls.model_validate_json(text)
+        except ValidationError as error:
+            raise InputError(
+                f"{path} is damaged ({error.errors()[0]['msg']}). "
+                f"Restore it from a copy, or run {cls.MADE_BY} into a new folder."
+            ) from error
+
+    def write(self, folder: Path) -> None:
+        """Write the manifest. It goes last, so that a folder that has one is whole."""
+        write_json(folder / self.FILE, self.model_dump(mode="json"))

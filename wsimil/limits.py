@@ -1,0 +1,15 @@
+"""The largest inputs that wsimil takes. All lie well above real ones; docs/slides.md lists them."""
+
+SLIDE_EDGE_PX = 2_000_000
+SLIDE_AREA_MM2 = 20_000
+"""Of the scanned area. A 4 × 5 inch whole mount has 12,900 mm²."""
+TILES_A_SLIDE = 5_000_000
+TILE_READ_PX = 8192
+"""Edge of one tile in the pyramid level that it is read from."""
+TABLE_BYTES = 200 * 2**20
+TABLE_ROWS = 1_000_000
+ANNOTATION_BYTES = 200 * 2**20
+ANNOTATION_POINTS = 5_000_000
+CONFIG_BYTES = 2**16
+NAME_BYTES = 200
+"""Of a slide id or an encoder's name, in UTF-8."""

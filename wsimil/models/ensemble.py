@@ -1,0 +1,133 @@
+"""Several networks as one model, and what a model says about each tile."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from wsimil.models.network import Chunks, Network
+
+_CHUNK_ROWS = 8192
+
+
+class Explanation(NamedTuple):
+    """One bag of K tiles, with C classes. `bias + evidence.sum(0)` equals `logit`."""
+
+    probabilities: Tensor
+    """(C,)"""
+    logit: Tensor
+    """(C,). For deep supervision the heads' mean logit; for mi-Net the pooled probability."""
+    bias: Tensor
+    """(C,)"""
+    attention: Tensor
+    """(K,): each tile's share of the pooled bag."""
+    score: Tensor
+    """(K, C): the probabilities for a bag of that tile alone."""
+    evidence: Tensor
+    """(K, C): each tile's signed part of the logit."""
+    concepts: Tensor | None
+    """(K, N): the concept maps of the first member that has any. Members' concepts don't align."""
+
+
+@dataclass(frozen=True)
+class Member:
+    """A network in evaluation mode that is given `(x - mean) / std`.
+
+    Its logits are calibrated as `scale * logits + shift`.
+    """
+
+    network: Network
+    mean: Tensor | float = 0.0
+    std: Tensor | float = 1.0
+    weight: float = 1.0
+    scale: float = 1.0
+    shift: Tensor | float = 0.0
+
+    def standardised(self, bag: Tensor | Chunks) -> Chunks:
+        """Return the bag as this member's network takes it."""
+        like = next(self.network.parameters())
+
+        def load(index: int) -> Tensor:
+            rows = pieces[index]
+            rows = rows if isinstance(rows, Tensor) else rows()
+            return rows.to(like, copy=True).sub_(self.mean).div_(self.std)
+
+        pieces = bag.split(_CHUNK_ROWS) if isinstance(bag, Tensor) else bag
+        return [partial(load, index) for index in range(len(pieces))]
+
+
+class Ensemble:
+    """The weighted mean of its members' logits. A bag is a (K, D) tensor, or `Chunks`."""
+
+    def __init__(self, members: Sequence[Member]) -> None:
+        if len({member.network.linear for member in members}) != 1:
+            raise ValueError("an ensemble needs members, and mi-Net blends only with itself")
+        self.members = list(members)
+        total = sum(member.weight for member in members)
+        self._weights = [member.weight / total for member in members]
+        self._probabilities = members[0].network.probabilities
+
+    @torch.inference_mode()
+    def predict(self, bag: Tensor | Chunks) -> Tensor:
+        """Return the class probabilities, (C,)."""
+        total = torch.zeros(())
+        for member, weight in zip(self.members, self._weights, strict=True):
+            pooled = member.network.summarise_chunks(member.standardised(bag))
+            total = total + weight * (member.scale * member.network.classify(pooled) + member.shift)
+        return self._probabilities(total)[0]
+
+    @torch.inference_mode()
+    def explain(self, bag: Tensor | Chunks) -> Explanation:
+        """Return the prediction, and the part that every tile plays in it."""
+        outputs = alone = attention = evidence = bias = torch.zeros(())
+        concepts = None
+        for member, weight in zip(self.members, self._weights, strict=True):
+            own = _explain(member.network, member.standardised(bag))
+            outputs = outputs + weight * (member.scale * own.outputs + member.shift)
+            alone = alone + weight * (member.scale * own.alone + member.shift)
+            bias = bias + weight * (member.scale * member.network.bias() + member.shift)
+            evidence = evidence + weight * member.scale * own.evidence
+            attention = attention + weight * own.attention
+            concepts = own.concepts if concepts is None else concepts
+        probabilities, score = self._probabilities(outputs), self._probabilities(alone)
+        return Explanation(
+            probabilities, outputs.mean(0), bias, attention, score, evidence, concepts
+        )
+
+
+class _Own(NamedTuple):
+    outputs: Tensor
+    alone: Tensor
+    attention: Tensor
+    evidence: Tensor
+    concepts: Tensor | None
+
+
+def _explain(network: Network, chunks: Chunks) -> _Own:
+    # A tile's share is known only once the whole bag is pooled, so a large bag is read twice.
+    held = network.instances(chunks[0]()[None]) if len(chunks) == 1 else None
+    bags = network.summarise(held) if held else network.summarise_chunks(chunks)
+    alone, attention, evidence, concepts = [], [], [], []
+    for load in chunks:
+        instances = held or network.instances(load()[None])
+        alone.append(network.classify(network.summarise([h.transpose(0, 1) for h in instances])))
+        found = network.attribute(instances, bags)
+        attention.append(found.attention[0])
+        evidence.append(found.evidence[0])
+        if (maps := network.concepts(instances, bags)) is not None:
+            concepts.append(maps[0])
+    return _Own(
+        network.classify(bags)[0],
+        torch.cat(alone),
+        torch.cat(attention),
+        torch.cat(evidence),
+        torch.cat(concepts) if concepts else None,
+    )
+
+
+def explain(network: Network, bag: Tensor | Chunks) -> Explanation:
+    """Explain one network's prediction for a bag, (K, D). Call `network.eval()` first."""
+    return Ensemble([Member(network)]).explain(bag)

@@ -1,0 +1,68 @@
+"""The layers before and after a pooling."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+
+def _glorot(inputs: int, outputs: int) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.xavier_uniform_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+class Trunk(nn.Module):
+    """xˡ = ReLU(xˡ⁻¹ Wˡ + bˡ) for each instance. Returns every layer's output, (B, K, width).
+
+    Given bfloat16 instances, the trunk computes in bfloat16. Its weights, and all that follows
+    it, keep their precision.
+    """
+
+    def __init__(self, features: int, widths: Sequence[int]) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(_glorot(*pair) for pair in pairwise([features, *widths]))
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        outputs = []
+        with torch.autocast(x.device.type, torch.bfloat16, enabled=x.dtype == torch.bfloat16):
+            for layer in self.layers:
+                x = layer(x).relu_()
+                outputs.append(x)
+        return outputs
+
+
+def widened(h: Tensor) -> Tensor:
+    """Return a trunk's output in at least float32, since pooling sums over very many rows."""
+    return h.to(torch.promote_types(h.dtype, torch.float32))
+
+
+class Head(nn.Module):
+    """A linear classifier whose logits sum to zero, so that their signs mean for and against.
+
+    Two classes share one output z, as in the papers: softmax(-z/2, z/2) = (1 - p, p) with
+    p = sigmoid(z).
+    """
+
+    def __init__(self, features: int, classes: int) -> None:
+        super().__init__()
+        self.linear = _glorot(features, 1 if classes == 2 else classes)
+
+    def forward(self, z: Tensor) -> Tensor:
+        return _centred(self.linear(z))
+
+    def evidence(self, parts: Tensor) -> Tensor:
+        """Return what each part of a pooled vector adds to the logits."""
+        return _centred(parts @ self.linear.weight.T)
+
+    def bias(self) -> Tensor:
+        """Return the logits of no evidence."""
+        return _centred(self.linear.bias)
+
+
+def _centred(outputs: Tensor) -> Tensor:
+    if outputs.shape[-1] == 1:
+        return torch.cat([-outputs, outputs], -1) / 2
+    return outputs - outputs.mean(-1, keepdim=True)

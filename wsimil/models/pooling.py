@@ -1,0 +1,200 @@
+"""Poolings: from the K instances of a bag, (B, K, D), to one vector, (B, D).
+
+Each is a weighted mean, described by a `Summary`. The summaries of a bag's chunks merge into the
+summary of the bag, so no bag has to be in memory at once.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+
+class Summary(NamedTuple):
+    """What a pooling keeps of some instances."""
+
+    mean: Tensor
+    """The weighted mean: (B, 1, D), or (B, N, D) with N attention queries."""
+    log_mass: Tensor
+    """Log of the summed weights; it broadcasts against `mean`."""
+    size: Tensor
+    """The number of instances, (B, 1, 1)."""
+
+
+def _without_padding(values: Tensor, mask: Tensor | None) -> Tensor:
+    return values if mask is None else values.masked_fill(~mask[..., None], -torch.inf)
+
+
+def _size(h: Tensor, mask: Tensor | None) -> Tensor:
+    if mask is None:
+        return h.new_full((len(h), 1, 1), h.shape[1])
+    return mask.sum(1)[:, None, None].to(h.dtype)
+
+
+def _stack(parts: Sequence[Summary]) -> Summary:
+    return Summary(*(torch.stack(field) for field in zip(*parts, strict=True)))
+
+
+class Pooling(nn.Module):
+    """A pooling. `mask`, (B, K), is False where a bag is padded."""
+
+    def forward(self, h: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self.finish(self.summarise(h, mask))
+
+    def summarise(self, h: Tensor, mask: Tensor | None = None) -> Summary:
+        """Summarise a bag, or a chunk of one."""
+        raise NotImplementedError
+
+    def merge(self, parts: Sequence[Summary]) -> Summary:
+        """Return the summary of a bag, given those of its chunks."""
+        mean, log_mass, size = _stack(parts)
+        return Summary((log_mass.softmax(0) * mean).sum(0), log_mass.logsumexp(0), size.sum(0))
+
+    def finish(self, bag: Summary) -> Tensor:
+        """Return the pooled vector, (B, D)."""
+        return bag.mean[:, 0]
+
+    def shares(self, h: Tensor, bag: Summary) -> Tensor:
+        """Return the weights of instances `h` in `bag`; each column sums to 1 over the bag."""
+        raise NotImplementedError
+
+    def attribute(self, h: Tensor, bag: Summary) -> tuple[Tensor, Tensor]:
+        """Return the attention of instances `h`, (B, K), and their parts of the bag, (B, K, D)."""
+        shares = self.shares(h, bag)
+        gap = self.finish(bag)[:, None] - bag.mean
+        return shares.mean(2), shares * (h + gap)
+
+
+class MaxPooling(Pooling):
+    """z_d = max_k h_kd. Attention is the share of live channels won, ties split equally."""
+
+    def summarise(self, h: Tensor, mask: Tensor | None = None) -> Summary:
+        h = _without_padding(h, mask)
+        top = h.amax(1, keepdim=True)
+        winners = (h == top).sum(1, keepdim=True, dtype=h.dtype)
+        return Summary(top, winners.log(), _size(h, mask))
+
+    def merge(self, parts: Sequence[Summary]) -> Summary:
+        tops, log_winners, size = _stack(parts)
+        top = tops.amax(0)
+        return Summary(top, log_winners.where(tops == top, -torch.inf).logsumexp(0), size.sum(0))
+
+    def shares(self, h: Tensor, bag: Summary) -> Tensor:
+        return (h == bag.mean) / bag.log_mass.exp()
+
+    def attribute(self, h: Tensor, bag: Summary) -> tuple[Tensor, Tensor]:
+        shares = self.shares(h, bag)
+        live = bag.mean != 0
+        live |= ~live.any(2, keepdim=True)
+        return (shares * live).sum(2) / live.sum(2), shares * h
+
+
+class MeanPooling(Pooling):
+    """z = (1/K) Σ_k h_k."""
+
+    def summarise(self, h: Tensor, mask: Tensor | None = None) -> Summary:
+        size = _size(h, mask)
+        real = h if mask is None else h * mask[..., None]
+        return Summary(real.sum(1, keepdim=True) / size, size.log(), size)
+
+    def shares(self, h: Tensor, bag: Summary) -> Tensor:
+        return torch.ones_like(h[..., :1]) / bag.size
+
+
+class LogSumExpPooling(Pooling):
+    """z_d = (1/r) log((1/K) Σ_k exp(r h_kd)): the maximum for large r, the mean for small r."""
+
+    def __init__(self, r: float = 1.0) -> None:
+        super().__init__()
+        self.r = r
+
+    def summarise(self, h: Tensor, mask: Tensor | None = None) -> Summary:
+        scores = _without_padding(self.r * h, mask)
+        mean = (scores.softmax(1) * h).sum(1, keepdim=True)
+        return Summary(mean, scores.logsumexp(1, keepdim=True), _size(h, mask))
+
+    def finish(self, bag: Summary) -> Tensor:
+        return ((bag.log_mass - bag.size.log()) / self.r)[:, 0]
+
+    def shares(self, h: Tensor, bag: Summary) -> Tensor:
+        return (self.r * h - bag.log_mass).exp()
+
+
+class _QueryPooling(Pooling):
+    """A softmax over the instances for each of N learned queries."""
+
+    def scores(self, h: Tensor) -> Tensor:
+        """Return each instance's score for each query, (B, K, N)."""
+        raise NotImplementedError
+
+    def summarise(self, h: Tensor, mask: Tensor | None = None) -> Summary:
+        scores = _without_padding(self.scores(h), mask).mT
+        return Summary(scores.softmax(2) @ h, scores.logsumexp(2, keepdim=True), _size(h, mask))
+
+    def shares(self, h: Tensor, bag: Summary) -> Tensor:
+        return (self.scores(h) - bag.log_mass.mT).exp()
+
+
+class AttentionPooling(_QueryPooling):
+    """a = softmax_k(tanh(H V) w) and z = aᵀH. Gated: tanh(H V) ⊙ sigmoid(H U) replaces tanh(H V)."""
+
+    def __init__(self, features: int, width: int = 64, *, gated: bool = False) -> None:
+        super().__init__()
+        self.v = nn.Linear(features, width, bias=False)
+        self.u = nn.Linear(features, width, bias=False) if gated else None
+        self.w = nn.Linear(width, 1, bias=False)
+
+    def scores(self, h: Tensor) -> Tensor:
+        hidden = self.v(h).tanh()
+        scores: Tensor = self.w(hidden if self.u is None else hidden * self.u(h).sigmoid())
+        return scores
+
+
+class Inst2BagPooling(_QueryPooling):
+    """GAttNet's two levels of attention.
+
+    1. A = softmax_k(H Wᴵ), (K, N), and Hᴵ = AᵀH: one vector for each of N concepts.
+    2. Hᴮ = φ(Hᴵ V), where φ is a ReLU, or nothing if `phi` is False.
+    3. β = softmax_n(Hᴮ wᴮ) and z = βᵀHᴮ.
+
+    An instance's attention is Aβ. The form of step 2 is a reconstruction: see docs/networks.md.
+    """
+
+    def __init__(self, features: int, concepts: int = 4, *, phi: bool = True) -> None:
+        super().__init__()
+        self.w_instance = nn.Linear(features, concepts, bias=False)
+        self.v = nn.Linear(features, features, bias=False)
+        self.phi = nn.ReLU() if phi else nn.Identity()
+        self.w_bag = nn.Linear(features, 1, bias=False)
+
+    def scores(self, h: Tensor) -> Tensor:
+        scores: Tensor = self.w_instance(h)
+        return scores
+
+    def _bag_space(self, bag: Summary) -> tuple[Tensor, Tensor]:
+        h_bag = self.phi(self.v(bag.mean))
+        return self.w_bag(h_bag).softmax(1), h_bag
+
+    def finish(self, bag: Summary) -> Tensor:
+        beta, h_bag = self._bag_space(bag)
+        return (beta * h_bag).sum(1)
+
+    def attribute(self, h: Tensor, bag: Summary) -> tuple[Tensor, Tensor]:
+        a = self.shares(h, bag)
+        beta, h_bag = self._bag_space(bag)
+        return (a @ beta)[..., 0], a @ (beta * h_bag)
+
+    def similarity(self, bag: Summary) -> Tensor:
+        """Return the mean cosine between pairs i < j of concept vectors Hᴵ, (B,); 0 for N = 1."""
+        unit = nn.functional.normalize(bag.mean, dim=2)
+        n = unit.shape[1]
+        return (unit @ unit.mT).triu(1).sum((1, 2)) / max(1, n * (n - 1) // 2)
+
+
+def fixed_pooling(name: str, r: float) -> Pooling:
+    """Return the pooling without weights that is called `max`, `mean` or `lse`."""
+    poolings = {"max": MaxPooling(), "mean": MeanPooling(), "lse": LogSumExpPooling(r)}
+    if name not in poolings:
+        raise ValueError(f"pooling must be one of {', '.join(poolings)}; got {name!r}")
+    return poolings[name]

@@ -1,0 +1,335 @@
+"""Every setting, declared once. A name here is a keyword, a config key and, with dashes, a flag."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+)
+
+from wsimil import limits
+from wsimil.errors import InputError, suggestion
+
+PathLike = str | os.PathLike[str]
+DEFAULT_ENCODER = "resnet50.a1_in1k"
+PLAUSIBLE_MPP = (0.05, 40.0)
+
+
+def _listed(value: object) -> object:
+    items = value if isinstance(value, list | tuple) else [value]
+    return [
+        os.fspath(item) if isinstance(item, os.PathLike) else item
+        for item in items
+        if item is not None
+    ]
+
+
+def _numbers(value: object) -> object:
+    items = value if isinstance(value, list | tuple) else [value]
+    return [
+        n for item in items for n in (re.split("[,-]", item) if isinstance(item, str) else [item])
+    ]
+
+
+def _folded(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _shard(value: str) -> str:
+    found = re.fullmatch(r"(\d{1,6})/([1-9]\d{0,5})", value)
+    if not found or int(found[1]) > int(found[2]):
+        raise ValueError("should be I/N with I at most N, such as 3/10")
+    return value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Paths = Annotated[tuple[Path, ...], BeforeValidator(_listed)]
+Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=65536)], ...], BeforeValidator(_numbers)]
+AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+_ANY_CASE = BeforeValidator(_folded)
+
+
+def _setting(default: Any, text: str, **bounds: Any) -> Any:
+    return Field(default, description=text, **bounds)
+
+
+class Group(BaseModel):
+    """Settings that belong together."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    def given(self) -> dict[str, Any]:
+        """Return the settings that the user chose, as against the defaults."""
+        return {name: getattr(self, name) for name in self.model_fields_set}
+
+
+class Tiling(Group):
+    """Tiling (fixed for a store)"""
+
+    mpp: float = _setting(0.5, "Resolution of a tile, in µm per pixel.", ge=0.05, le=64)
+    tile_px: int = _setting(256, "Edge of a tile, in pixels at that resolution.", ge=8, le=4096)
+
+
+class Tissue(Group):
+    """Tissue (remembered for each slide)"""
+
+    min_tissue: float = _setting(0.25, "Least share of a tile that is tissue.", ge=0, le=1)
+    keep_pen: bool = _setting(False, "Keep tiles whose colour looks like pen.")
+
+
+class Resolution(Group):
+    """Slides"""
+
+    slide_mpp: float | None = _setting(
+        None,
+        "Resolution of the slides whose own is missing or absurd, in µm per pixel.",
+        ge=PLAUSIBLE_MPP[0],
+        le=PLAUSIBLE_MPP[1],
+    )
+
+
+class Origin(Group):
+    """Annotations"""
+
+    qupath_origin: Annotated[Literal["bounds", "slide"], _ANY_CASE] = _setting(
+        "bounds", "Where GeoJSON has its (0, 0): use 'slide' if QuPath runs with --no-crop."
+    )
+
+
+class Annotating(Origin):
+    """Annotations"""
+
+    region_classes: Names = _setting((), "Use only the annotations of this class. Repeatable.")
+
+
+class Intake(Resolution):
+    """Slides"""
+
+    regions: AbsolutePath | None = _setting(
+        None, "Tile only inside the annotations in this folder, named after their slides."
+    )
+    scratch: Path | None = _setting(None, "Copy each slide to this local folder before reading it.")
+
+
+class Sharing(Group):
+    """Where it runs"""
+
+    shard: Annotated[str, AfterValidator(_shard)] | None = _setting(
+        None, "Do share I of N of the slides, as I/N. For job arrays, counted from 0 or from 1."
+    )
+
+
+class Features(Group):
+    """Encoder"""
+
+    encoder: Names = _setting(
+        (),
+        f"A preset, timm name or local folder; embedding takes several. Default: {DEFAULT_ENCODER}"
+        " for a new store, else what the store holds.",
+    )
+
+
+class Inference(Group):
+    """Encoder"""
+
+    weights: AbsolutePath | None = _setting(None, "Take the encoder's weights from this file.")
+    precision: Annotated[Literal["auto", "fp32", "bf16", "fp16"], _ANY_CASE] = _setting(
+        "auto", "auto: fp16 on a GPU, bf16 on a CPU that has it, else fp32."
+    )
+    engine: Annotated[Literal["auto", "openvino", "torch"], _ANY_CASE] = _setting(
+        "auto", "auto: OpenVINO on a CPU where it is installed, else torch."
+    )
+    batch_size: int = _setting(128, "Tiles a batch on a GPU.", ge=1, le=4096)
+    min_focus: float = _setting(
+        0.1, "Leave out tiles that are less sharp than this; 0 keeps all.", ge=0, le=4
+    )
+    max_corrupt: float = _setting(
+        0.05, "Fail a slide if more than this share of its tiles is corrupt.", ge=0, le=1
+    )
+
+
+class Encoding(Features):
+    """Encoder"""
+
+    stage: int | None = _setting(
+        None, "Cut a CNN after this timm stage; -1 is the last. Default: 3 for ResNet-50.", ge=-1
+    )
+
+
+class Labelling(Group):
+    """Labels"""
+
+    label_column: str | None = _setting(None, "Column of labels. Default: found by its name.")
+    slide_column: str | None = _setting(None, "Column of slide ids. Default: found by its name.")
+    patient_column: str | None = _setting(None, "Column of patient ids. Default: found by name.")
+    site_column: str | None = _setting(None, "Column of sites. Default: found by its name.")
+    slide_table: Path | None = _setting(None, "Table that maps slides to the labelled patients.")
+    sheet: str | None = _setting(None, "Sheet of an Excel workbook.")
+    classes: Names = _setting((), "Keep only this class. Repeatable.")
+
+
+class Splitting(Group):
+    """Folds"""
+
+    positive: str | None = _setting(None, "The positive one of two classes.")
+    folds: int = _setting(5, "Number of cross-validation folds.", ge=2, le=100)
+    fold_column: str | None = _setting(None, "Column that gives folds, or train, val and test.")
+    splits: Paths = _setting((), "CLAM split file, or a folder of them. Repeatable.")
+    group_by: Annotated[Literal["patient", "site"], _ANY_CASE] = _setting(
+        "patient", "What never lies on both sides of a fold."
+    )
+    bag: Annotated[Literal["slide", "patient"], _ANY_CASE] = _setting(
+        "slide", "Make one bag of each slide, or of all slides of a patient."
+    )
+    inner_folds: int = _setting(
+        4, "Members trained for each fold, each with its own validation cases.", ge=2, le=20
+    )
+    seed: int = _setting(0, "One seed gives one result.", ge=0, lt=2**31)
+
+
+class Architecture(Group):
+    """Network"""
+
+    model: Annotated[str, _ANY_CASE] = _setting(
+        "auto", "auto, instance, minet, minet-ds, minet-rc, attnet, gated-attnet or gattnet."
+    )
+    widths: Widths = _setting((), "Widths of the instance layers, such as 256,128,64.")
+    dropout: float | None = _setting(None, "Dropout before the pooling.", ge=0, lt=1)
+    pooling: Annotated[Literal["max", "mean", "lse"], _ANY_CASE] | None = _setting(
+        None, "Pooling of instance and the MI-Nets. Default: max."
+    )
+    r: float | None = _setting(None, "Sharpness of lse pooling. Default: 1.", ge=0.01, le=1000)
+    attention_width: int | None = _setting(None, "Of the AttNets. Default: 64.", ge=1, le=65536)
+    concepts: int | None = _setting(None, "GAttNet's N. Default: 4.", ge=1, le=64)
+    similarity: float | None = _setting(None, "GAttNet's λ. Default: 0.1.", ge=0)
+    phi: bool | None = _setting(None, "Whether GAttNet has its φ. Default: it has.")
+
+
+class Fitting(Group):
+    """Training"""
+
+    epochs: int = _setting(40, "Most epochs for a member; it usually stops sooner.", ge=1)
+    learning_rate: float = _setting(1e-3, "Of AdamW.", gt=0, le=1)
+    sample_tiles: int | None = _setting(
+        None, "Train on this many random tiles of a bag. It can lose small lesions.", ge=1
+    )
+
+
+class Drawing(Origin):
+    """Overlays"""
+
+    map: Annotated[str, _ANY_CASE] = _setting(
+        "score", "score, evidence, attention, or a concept such as concept_1."
+    )
+    show_class: str | None = _setting(
+        None, "Class to draw. Default: the positive one of two, else the predicted one."
+    )
+    opacity: float = _setting(0.6, "Opacity of the strongest colour.", ge=0, le=1)
+    smoothing: float = _setting(0, "Width of Gaussian smoothing, in tiles.", ge=0, le=10)
+    asap: bool = _setting(False, "Also write the likelihood map and XML that ASAP loads.")
+
+
+class Compute(Group):
+    """Where it runs"""
+
+    device: Annotated[Literal["auto", "cpu", "cuda"], _ANY_CASE] = _setting(
+        "auto", "auto: CUDA where there is a GPU."
+    )
+    workers: int | None = _setting(
+        None, "Local worker processes. Default: to suit the cores and GPUs.", ge=1, le=1024
+    )
+    scheduler: str | None = _setting(None, "Address of a running Dask scheduler to use instead.")
+    stall_timeout: float = _setting(
+        900, "Seconds without progress after which a worker counts as hung.", ge=1, le=1e6
+    )
+    # These two have no description, and so no flag.
+    slurm: dict[str, Any] | None = None
+    client: Any = None
+
+
+TILE = (Tiling, Tissue, Intake, Annotating, Sharing, Compute)
+EMBED = (*TILE, Encoding, Inference)
+TRAIN = (Features, Labelling, Splitting, Architecture, Fitting, Compute)
+PREDICT = (Tissue, Intake, Annotating, Inference, Labelling, Drawing, Compute)
+RUN = tuple(group for group in dict.fromkeys((*EMBED, *TRAIN, *PREDICT)) if group is not Sharing)
+CHECK = (Tiling, Tissue, Resolution, Labelling, Splitting, Compute)
+HEATMAP = (Drawing, Compute)
+FETCH = (Encoding, Inference)
+IMPORT = (Features, Resolution)
+EXPORT = (Features,)
+EXCLUDE = (Annotating,)
+EVALUATE = (Annotating, Compute)
+
+_G = TypeVar("_G", bound=Group)
+
+
+class Settings:
+    """One command's settings: a keyword beats the config file, which beats the default."""
+
+    def __init__(
+        self,
+        groups: tuple[type[Group], ...],
+        config: PathLike | None,
+        keywords: Mapping[str, object],
+    ) -> None:
+        names = {name for group in groups for name in group.model_fields}
+        for name in keywords.keys() - names:
+            raise InputError(f"This command has no setting '{name}'.{suggestion(name, names)}")
+        from_file = _read_config(Path(config)) if config else {}
+        chosen = {name: value for name, value in keywords.items() if value is not None}
+        self._values = {name: value for name, value in from_file.items() if name in names} | chosen
+        for group in groups:
+            try:
+                self[group]
+            except ValidationError as error:
+                problem = error.errors()[0]
+                name = str(problem["loc"][0])
+                where = f"--{name.replace('_', '-')}" if name in chosen else f"{config}: {name}"
+                cause = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+                raise InputError(f"{where} {cause}; got {problem['input']!r}.") from None
+
+    def __getitem__(self, group: type[_G]) -> _G:
+        return group.model_validate(self.of(group))
+
+    def of(self, *groups: type[Group]) -> dict[str, Any]:
+        """Return the chosen values of some groups, to hand on to another command."""
+        names = {name for group in groups for name in group.model_fields}
+        return {name: value for name, value in self._values.items() if name in names}
+
+
+def _read_config(path: Path) -> dict[str, object]:
+    import yaml
+
+    try:
+        if path.stat().st_size > limits.CONFIG_BYTES:
+            raise InputError(f"{path} is over {limits.CONFIG_BYTES} bytes. Is it a config file?")
+        text = path.read_text(encoding="utf-8-sig")
+        if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text)):
+            raise InputError(f"{path} uses a YAML alias (*name). Write the value out.")
+        # BaseLoader keeps every scalar as typed, so a class called 007, no or 1e5 stays itself.
+        loader = yaml.BaseLoader(text)
+        root = loader.get_single_node()
+        if root is None:
+            return {}
+        if not isinstance(root, yaml.MappingNode):
+            raise InputError(f"{path} should hold lines like 'tile_px: 256'. Mind the space.")
+        pairs = [(str(key.value), loader.construct_object(node, True)) for key, node in root.value]
+    except (OSError, UnicodeError, RecursionError, yaml.YAMLError) as error:
+        raise InputError(f"{path} cannot be read as UTF-8 YAML: {error}") from None
+    known = {name for group in (*RUN, Sharing) for name in group.model_fields} - {"client"}
+    values: dict[str, object] = {}
+    for key, value in pairs:
+        name = key.strip().lower().lstrip("-").replace("-", "_").replace(" ", "_")
+        if name not in known:
+            raise InputError(f"{path}: there is no setting '{key}'.{suggestion(name, known)}")
+        if values.setdefault(name, value) != value:
+            raise InputError(f"{path} sets '{name}' twice. Remove one.")
+    return {name: value for name, value in values.items() if value not in ("", "null", "~")}

@@ -1,0 +1,1 @@
+"""Finding and reading slides, and the annotations drawn on them."""

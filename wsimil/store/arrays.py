@@ -1,0 +1,87 @@
+"""Checksummed zarr arrays, and the folders around them."""
+
+import json
+import math
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+from numpy.typing import NDArray
+from zarr.codecs import BytesCodec, Crc32cCodec
+
+from wsimil.files import write_json
+
+_MOST_ROWS = 8192
+_MISSING_COORD = np.iinfo(np.int64).min
+_CRC_BYTES = 4
+
+
+def chunk_rows(rows: int) -> int:
+    """Return the rows of a chunk. zarr pads the last one, so all are made about equal."""
+    return math.ceil(rows / math.ceil(rows / _MOST_ROWS))
+
+
+def create(path: Path, rows: int, columns: int, dtype: str) -> "zarr.Array[Any]":
+    """Create an array of equal, uncompressed chunks, in few inodes. A lost chunk reads as a hole."""
+    return zarr.create_array(
+        path,
+        shape=(rows, columns),
+        chunks=(chunk_rows(rows), columns),
+        dtype=dtype,
+        fill_value=_MISSING_COORD if dtype == "int64" else np.nan,
+        serializer=BytesCodec(),
+        compressors=Crc32cCodec(),
+        chunk_key_encoding={"name": "default", "separator": "."},
+        config={"write_empty_chunks": True},
+    )
+
+
+def open_array(path: Path) -> "zarr.Array[Any]":
+    """Open an array for reading."""
+    return zarr.open_array(path, mode="r", zarr_format=3)
+
+
+def has_holes(values: NDArray[Any]) -> bool:
+    """Say whether any of these rows comes from a lost chunk."""
+    first = values[:, 0]
+    return bool((first == _MISSING_COORD).any() or np.isnan(first).any())
+
+
+def attributes(path: Path) -> Any:
+    """Read a group's or an array's attributes. Plain JSON is fifty times as fast as zarr here."""
+    return json.loads((path / "zarr.json").read_bytes())["attributes"]
+
+
+def write_group(path: Path, values: dict[str, Any]) -> None:
+    """Make `path` a group with these attributes, atomically."""
+    write_json(path / "zarr.json", {"zarr_format": 3, "node_type": "group", "attributes": values})
+
+
+def is_intact(path: Path, *, thorough: bool) -> bool:
+    """Check that every chunk is there, and the checksums if asked or if a chunk was touched."""
+    try:
+        meta = json.loads((path / "zarr.json").read_bytes())
+        rows, columns = meta["chunk_grid"]["configuration"]["chunk_shape"]
+        size = rows * columns * np.dtype(meta["data_type"]).itemsize + _CRC_BYTES
+        stats = [(path / f"c.{i}.0").stat() for i in range(math.ceil(meta["shape"][0] / rows))]
+        if any(stat.st_size != size for stat in stats):
+            return False
+        sealed = (path / "zarr.json").stat().st_mtime_ns
+        if thorough or any(stat.st_mtime_ns > sealed for stat in stats):
+            array = open_array(path)
+            for index in range(len(stats)):
+                array.blocks[index]
+    except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):
+        return False
+    return True
+
+
+def move_into_place(made: Path, path: Path) -> None:
+    """Replace a folder. A kill in between leaves none, never a mix, and the next run redoes it."""
+    old = made.with_name("old")
+    if path.exists():
+        path.rename(old)
+    made.rename(path)
+    shutil.rmtree(old, ignore_errors=True)

@@ -1,0 +1,82 @@
+"""What a store says about itself, its slides and their features. docs/formats.md describes it."""
+
+from typing import Any, ClassVar
+
+from wsimil.files import Manifest, Record
+from wsimil.geometry import Box, Plane
+from wsimil.settings import Tiling, Tissue
+
+
+class StoreManifest(Manifest):
+    """`store.json`."""
+
+    FILE: ClassVar[str] = "store.json"
+    MADE_BY: ClassVar[str] = "`wsimil tile`, `embed` or `import`"
+
+    tiling: Tiling | None
+    """None for imported features whose files do not say."""
+    imported: bool = False
+
+
+class SlideRecord(Record):
+    """The attributes of `<slide_id>.zarr`. An import leaves out what it does not know."""
+
+    format: int = 1
+    n_tiles: int
+    has_coords: bool = True
+    tile_px_level0: int | None = None
+    path: str | None = None
+    fingerprint: str | None = None
+    stat: tuple[int, int] | None = None
+    size: tuple[int, int] | None = None
+    mpp: float | None = None
+    bounds: Box | None = None
+    stated: dict[str, float | None] = {}
+    table_mpp: float | None = None
+    slide_mpp: float | None = None
+    tissue: Tissue | None = None
+    regions: str | None = None
+    """The area that tiling was limited to, as WKT."""
+    removed: dict[str, int] = {}
+    """How many tiles each filter kept from being laid."""
+    excluded: list[int] = []
+    """Rows in regions that were excluded later."""
+    warnings: list[str] = []
+    origin: dict[str, Any] = {}
+    """For an import: the file, and what it said of its tiles."""
+
+    @property
+    def plane(self) -> Plane | None:
+        if self.size is None:
+            return None
+        return Plane(width=self.size[0], height=self.size[1], mpp=self.mpp, bounds=self.bounds)
+
+
+class EncoderCard(Record):
+    """The identity of some features. An import leaves out what it does not know."""
+
+    name: str
+    """The array's name. It differs for other weights, another stage or other preprocessing."""
+    width: int
+    source: str | None = None
+    """What to give `--encoder` to get it again."""
+    weights: str | None = None
+    stage: int | None = None
+    digest: str | None = None
+    input_px: int | None = None
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+
+
+class FeatureRecord(Record):
+    """The attributes of `<slide_id>.zarr/features/<encoder>`."""
+
+    encoder: EncoderCard
+    precision: str | None = None
+    engine: str | None = None
+    reader: str | None = None
+    min_focus: float | None = None
+    dropped: dict[str, list[int]] = {}
+    """Rows that were left out, by reason. They hold NaN."""
+    checksum: str = ""
+    """Of the values, so that a model or a result knows when its features have changed."""

@@ -1,0 +1,206 @@
+"""The feature store: a folder with one zarr group for each slide."""
+
+import hashlib
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsimil.errors import InputError, SlideError, some
+from wsimil.geometry import Coords
+from wsimil.settings import Tiling
+from wsimil.store import arrays
+from wsimil.store.bag import Bag
+from wsimil.store.ledger import Ledger
+from wsimil.store.records import EncoderCard, FeatureRecord, SlideRecord, StoreManifest
+
+_UNREADABLE = (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError)
+
+
+def describe(tiling: Tiling | None) -> str:
+    """Put a tiling into words."""
+    if tiling is None:
+        return "tiles of unknown size"
+    return f"{tiling.tile_px} px tiles at {tiling.mpp:g} µm per pixel"
+
+
+class Store:
+    """An existing store. Writers must hold the slide's claim, from `ledger`."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root.absolute()
+        self.manifest = StoreManifest.read(self.root)
+        self.ledger = Ledger(self.root)
+
+    @classmethod
+    def prepare(cls, root: Path, tiling: Tiling | None, *, imported: bool = False) -> "Store":
+        """Open or create a store. Tiling settings that were not given follow the store's."""
+        try:
+            with Ledger(root).lock():
+                if not (root / StoreManifest.FILE).exists():
+                    if any(root.glob("*.zarr")):
+                        raise InputError(
+                            f"{root} holds .zarr folders but no store.json. "
+                            "Restore that file, or choose another folder."
+                        )
+                    StoreManifest(tiling=tiling, imported=imported).write(root)
+        except OSError as error:
+            raise InputError(
+                f"{root} cannot be written: {error.strerror}. Choose another."
+            ) from None
+        store = cls(root)
+        held = store.manifest.tiling
+        if store.manifest.imported != imported:
+            raise InputError(f"{root} cannot mix imported and own features. Choose another folder.")
+        asked = held.model_copy(update=tiling.given()) if held and tiling else tiling
+        if describe(asked) != describe(held):
+            raise InputError(
+                f"{root} holds {describe(held)}, not {describe(asked)}. "
+                "A store has one tiling: choose another folder for this one."
+            )
+        return store
+
+    def _group(self, slide_id: str) -> Path:
+        return self.root / f"{slide_id}.zarr"
+
+    def mask_path(self, slide_id: str) -> Path:
+        """Return where the slide's mask preview lies."""
+        return self.root / "masks" / f"{slide_id}.jpg"
+
+    def ids(self) -> list[str]:
+        """Return the slides that have been tiled or imported."""
+        return sorted(path.stem for path in self.root.glob("[!.]*.zarr"))
+
+    def slide(self, slide_id: str) -> SlideRecord | None:
+        """Return a slide's record, unless it is absent or damaged."""
+        try:
+            return SlideRecord.model_validate(arrays.attributes(self._group(slide_id)))
+        except _UNREADABLE:
+            return None
+
+    def features(self, slide_id: str, name: str) -> FeatureRecord | None:
+        """Return the record of a slide's features, unless they are absent or damaged."""
+        try:
+            path = self._group(slide_id) / "features" / name
+            return FeatureRecord.model_validate(arrays.attributes(path))
+        except _UNREADABLE:
+            return None
+
+    def is_intact(self, slide_id: str, name: str | None = None) -> bool:
+        """Check the coordinates, or an encoder's features; to the last byte after a failure."""
+        path = self._group(slide_id) / (f"features/{name}" if name else "coords")
+        return arrays.is_intact(path, thorough=self.ledger.has_failed(slide_id))
+
+    def encoders(self) -> dict[str, EncoderCard]:
+        """Return the encoders that any slide has features of."""
+        cards = {}
+        for path in sorted(self.root.glob("[!.]*.zarr/features/*/")):
+            if path.name not in cards and (found := self.features(path.parents[1].stem, path.name)):
+                cards[path.name] = found.encoder
+        return cards
+
+    def encoder(self, asked: tuple[str, ...]) -> EncoderCard:
+        """Return the encoder that was asked for by name or source, or the only one."""
+        cards = list(self.encoders().values())
+        if not cards:
+            raise InputError(f"{self.root} holds no features yet. Run `wsimil embed` first.")
+        names = {*asked, *(str(Path(name).absolute()) for name in asked)}
+        fitting = [card for card in cards if not asked or names & {card.name, card.source}]
+        if len(fitting) != 1:
+            raise InputError(
+                f"{self.root} holds {some(card.name for card in cards)}. "
+                "Choose one of them with --encoder."
+            )
+        return fitting[0]
+
+    def coords(self, slide_id: str) -> Coords:
+        """Return the corners of all of a slide's tiles, also those that were left out."""
+        if not self.is_intact(slide_id):
+            raise self._damaged(slide_id, "its coordinates are incomplete")
+        try:
+            return np.asarray(arrays.open_array(self._group(slide_id) / "coords")[:])
+        except _UNREADABLE:
+            raise self._damaged(slide_id, "its coordinates fail their checksum") from None
+
+    def bag(self, slide_id: str, name: str) -> Bag:
+        """Return a slide's features."""
+        if not (self._group(slide_id) / "features" / name).exists():
+            cause = self.ledger.failures().get(slide_id, "Run `wsimil embed` for it.")
+            raise SlideError(f"{slide_id} has no features of {name} in {self.root}. {cause}")
+        slide, features = self.slide(slide_id), self.features(slide_id, name)
+        if not slide or not features:
+            raise self._damaged(slide_id, "its attributes cannot be read")
+        bag = Bag(self._group(slide_id), slide, features, lambda why: self._damaged(slide_id, why))
+        if not len(bag):
+            raise SlideError(f"{slide_id}: every tile is excluded. See `wsimil exclude --clear`.")
+        return bag
+
+    def _damaged(self, slide_id: str, why: str) -> SlideError:
+        command = "import" if self.manifest.imported else "embed"
+        message = f"{self._group(slide_id)} is damaged ({why}). Run `wsimil {command}` to mend it."
+        self.ledger.note(slide_id, message)
+        return SlideError(message)
+
+    def write_slide(self, slide_id: str, record: SlideRecord, coords: Coords | None) -> None:
+        """Write a slide anew, without features."""
+        made = self.ledger.workbench(slide_id) / "slide"
+        arrays.write_group(made, record.model_dump(mode="json"))
+        arrays.write_group(made / "features", {})
+        if coords is not None:
+            array = arrays.create(made / "coords", len(coords), 2, "int64")
+            array[:] = coords
+            array.update_attributes({"frame": "level-0 pixels, top-left (x, y)"})
+        arrays.move_into_place(made, self._group(slide_id))
+
+    def update_slide(self, slide_id: str, record: SlideRecord) -> None:
+        """Change a slide's record, and keep its tiles and features."""
+        arrays.write_group(self._group(slide_id), record.model_dump(mode="json"))
+
+    def feature_writer(self, slide_id: str, card: EncoderCard, rows: int) -> "FeatureWriter":
+        """Begin to write one encoder's features for a slide."""
+        made = self.ledger.workbench(slide_id) / "features" / card.name / "new"
+        return FeatureWriter(made, self._group(slide_id) / "features" / card.name, card, rows)
+
+
+class FeatureWriter:
+    """Takes rows in order and holds one chunk of them, however large the slide."""
+
+    def __init__(self, made: Path, path: Path, card: EncoderCard, rows: int) -> None:
+        self._made, self._path = made, path
+        self._array = arrays.create(made, rows, card.width, "float16")
+        self._chunk = np.empty((arrays.chunk_rows(rows), card.width), np.float16)
+        self._held = self._written = 0
+        self._hash = hashlib.sha256()
+
+    def append(self, rows: NDArray[np.floating], dropped: Iterable[int] = ()) -> None:
+        """Add the next rows. Those at the positions `dropped` become NaN; the rest must be finite."""
+        with np.errstate(over="ignore"):
+            values = rows.astype(np.float16, order="C")
+        values[holes := list(dropped)] = 0
+        if not np.isfinite(values).all():
+            raise SlideError(
+                "some features are not finite, or too large for float16. "
+                "Check the encoder's weights, or try --precision fp32."
+            )
+        values[holes] = np.nan
+        self._hash.update(values)
+        while len(values):
+            taken = min(len(values), len(self._chunk) - self._held)
+            self._chunk[self._held : self._held + taken] = values[:taken]
+            self._held, values = self._held + taken, values[taken:]
+            if self._held == len(self._chunk):
+                self._flush()
+
+    def _flush(self) -> None:
+        self._array[self._written : self._written + self._held] = self._chunk[: self._held]
+        self._written, self._held = self._written + self._held, 0
+
+    def finish(self, record: FeatureRecord) -> None:
+        """Put the array in its place. Its attributes go last, so a newer chunk is suspect."""
+        if self._held:
+            self._flush()
+        sealed = record.model_copy(update={"checksum": self._hash.hexdigest()[:32]})
+        self._array.update_attributes(sealed.model_dump(mode="json"))
+        arrays.write_group(self._path.parent, {})
+        arrays.move_into_place(self._made, self._path)

@@ -1,0 +1,1 @@
+"""From a slide to the coordinates of its tissue."""

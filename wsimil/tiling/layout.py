@@ -1,0 +1,129 @@
+"""Lay tiles of one physical size over a slide's tissue."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw
+from shapely.geometry.base import BaseGeometry
+
+from wsimil import limits
+from wsimil.errors import SlideError
+from wsimil.geometry import Coords, Frame, Level0Px, Mask, Pixels, lay_grid, tile_edge
+from wsimil.settings import Tiling, Tissue
+from wsimil.slides.annotations import centres_inside
+from wsimil.slides.slide import Slide
+from wsimil.slides.tiff import why_cut_short
+from wsimil.tiling.tissue import MPP, find_tissue, why_not_stained
+
+_MOST_ENLARGED = 1.5
+_MOST_PEN = 0.2
+_PREVIEW_PX = 1400
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A slide's tiles, and how they came about."""
+
+    coords: Coords
+    edge: Level0Px
+    removed: dict[str, int]
+    warnings: list[str]
+    preview: Image.Image
+
+
+def checked_edge(slide: Slide, mpp: float, tiling: Tiling) -> Level0Px:
+    """Return a tile's edge on the slide, or say from its header why it cannot be tiled."""
+    name, box, edge = slide.path.name, slide.plane.scanned, tile_edge(tiling, mpp)
+    if cut := why_cut_short(slide.path, slide.properties["openslide.vendor"]):
+        raise SlideError(cut)
+    if mpp > tiling.mpp * _MOST_ENLARGED:
+        raise SlideError(
+            f"{name} has {mpp:.3g} µm per pixel, too coarse for tiles at {tiling.mpp:g}. "
+            "Use a finer scan, or a larger --mpp in another store."
+        )
+    if min(box.width, box.height) < edge:
+        raise SlideError(
+            f"{name} is {box.width} × {box.height} pixels, smaller than one tile of {edge}. "
+            "Leave it out, or use a smaller --tile-px."
+        )
+    if (area := box.width * box.height * mpp**2 / 1e6) > limits.SLIDE_AREA_MM2:
+        raise SlideError(
+            f"{name} would cover {area:,.0f} mm², over the limit of {limits.SLIDE_AREA_MM2:,}. "
+            f"Check its resolution of {mpp:.3g} µm per pixel."
+        )
+    if (places := box.width * box.height // edge**2) > limits.TILES_A_SLIDE:
+        raise SlideError(
+            f"{name} has room for {places:,} tiles, over the limit of {limits.TILES_A_SLIDE:,}. "
+            "Use a larger --tile-px or --mpp."
+        )
+    return edge
+
+
+def lay_tiles(
+    slide: Slide,
+    mpp: float,
+    tiling: Tiling,
+    rules: Tissue,
+    regions: BaseGeometry | None = None,
+    tick: Callable[[], None] = lambda: None,
+) -> Layout:
+    """Find the tissue of a slide whose level 0 has `mpp`, and cover it. There may be no tiles."""
+    edge = checked_edge(slide, mpp, tiling)
+    frame = Frame.covering(slide.plane.scanned, max(1, MPP / mpp))
+    pixels, corrupt = slide.picture(frame, tick)
+    if corrupt.mean() > 0.5:
+        raise SlideError(f"{slide.path.name} mostly cannot be decoded. Copy or scan it again.")
+    if cause := why_not_stained(pixels):
+        raise SlideError(f"{slide.path.name}: {cause}")
+    found = find_tissue(pixels, keep_pen=rules.keep_pen)
+    grid = lay_grid(slide.plane.scanned, edge)
+    # What cannot be seen gets tiles, so that embedding either reads them or counts them as corrupt.
+    tissue, pen = (_shares(m, frame, grid, edge) for m in (found.tissue | corrupt, found.pen))
+    kept = tissue + pen >= rules.min_tissue
+    filters = {"pen": (pen <= _MOST_PEN) & (tissue >= rules.min_tissue)}
+    if regions is not None:
+        filters["outside regions"] = centres_inside(regions, grid, edge)
+    removed, warnings, stained = {"glass": int((~kept).sum())}, [], kept.sum()
+    for reason, passes in filters.items():
+        removed[reason] = int((kept & ~passes).sum())
+        kept &= passes
+        if removed[reason] > stained / 2:
+            warnings.append(f"{removed[reason]} of {stained} tiles removed as {reason}")
+    return Layout(
+        grid[kept], edge, removed, warnings, _preview(pixels, found.pen, frame, grid[kept], edge)
+    )
+
+
+def _shares(mask: Mask, frame: Frame, grid: Coords, edge: int) -> NDArray[np.float64]:
+    """Return the share of each tile that the mask covers. What lies off the slide is not."""
+    table = np.zeros((frame.height + 1, frame.width + 1), np.int32)
+    np.cumsum(np.cumsum(mask, 0, np.int32), 1, out=table[1:, 1:])
+    (x0, y0), (x1, y1) = (corner.T for corner in frame.spans(grid, edge))
+    covered = table[y1, x1] - table[y0, x1] - table[y1, x0] + table[y0, x0]
+    whole = max(1, int(edge / frame.downsample))
+    return np.asarray(covered / (np.maximum(x1 - x0, whole) * np.maximum(y1 - y0, whole)))
+
+
+def _preview(pixels: Pixels, pen: Mask, frame: Frame, coords: Coords, edge: int) -> Image.Image:
+    """Show the tiled area in colour with a green outline, pen in orange, and the rest greyed."""
+    zoom = min(4, _PREVIEW_PX / max(frame.width, frame.height))
+    size = (max(1, round(frame.width * zoom)), max(1, round(frame.height * zoom)))
+    picture = Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR)
+    tiled = Image.new("1", size)
+    draw = ImageDraw.Draw(tiled)
+    scale = np.divide(size, (frame.width, frame.height))
+    boxes = np.hstack([frame.from_level0(coords) * scale, frame.from_level0(coords + edge) * scale])
+    for box in boxes.round().tolist():
+        draw.rectangle(box, 1)
+    inside = np.asarray(tiled)
+    shown = np.where(inside[..., None], picture, np.asarray(picture) * 0.6 + 70).astype(np.uint8)
+    inked = np.asarray(Image.fromarray(pen).resize(size))
+    shown[inked] = shown[inked] // 2 + np.array([120, 70, 0], np.uint8)
+    shown[1:][inside[1:] != inside[:-1]] = shown[:, 1:][inside[:, 1:] != inside[:, :-1]] = (
+        0,
+        110,
+        40,
+    )
+    return Image.fromarray(shown)
