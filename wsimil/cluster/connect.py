@@ -158,3 +158,10 @@ def _slurm(given: dict[str, Any]) -> Iterator[Any]:
     with cluster:
         cluster.adapt(minimum_jobs=jobs, maximum_jobs=jobs)  # replaces the jobs that end
         yield cluster
+
+
+@contextmanager
+def shared(compute: Compute, work: Work, tasks: int) -> Iterator[Compute]:
+    """Yield settings under which several rounds of tasks use one cluster."""
+    with connect(compute, work, tasks) as client:
+        yield compute.model_copy(update={"client": client})

@@ -1,6 +1,6 @@
 """Several networks as one model, and what a model says about each tile."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -60,7 +60,11 @@ class Member:
 
 
 class Ensemble:
-    """The weighted mean of its members' logits. A bag is a (K, D) tensor, or `Chunks`."""
+    """The weighted mean of its members' logits.
+
+    A bag is a (K, D) tensor, or functions that each load some of its rows. `tick` is called after
+    each member.
+    """
 
     def __init__(self, members: Sequence[Member]) -> None:
         if len({member.network.linear for member in members}) != 1:
@@ -71,16 +75,17 @@ class Ensemble:
         self._probabilities = members[0].network.probabilities
 
     @torch.inference_mode()
-    def predict(self, bag: Tensor | Chunks) -> Tensor:
+    def predict(self, bag: Tensor | Chunks, tick: Callable[[], None] = lambda: None) -> Tensor:
         """Return the class probabilities, (C,)."""
         total = torch.zeros(())
         for member, weight in zip(self.members, self._weights, strict=True):
             pooled = member.network.summarise_chunks(member.standardised(bag))
             total = total + weight * (member.scale * member.network.classify(pooled) + member.shift)
+            tick()
         return self._probabilities(total)[0]
 
     @torch.inference_mode()
-    def explain(self, bag: Tensor | Chunks) -> Explanation:
+    def explain(self, bag: Tensor | Chunks, tick: Callable[[], None] = lambda: None) -> Explanation:
         """Return the prediction, and the part that every tile plays in it."""
         outputs = alone = attention = evidence = bias = torch.zeros(())
         concepts = None
@@ -92,6 +97,7 @@ class Ensemble:
             evidence = evidence + weight * member.scale * own.evidence
             attention = attention + weight * own.attention
             concepts = own.concepts if concepts is None else concepts
+            tick()
         probabilities, score = self._probabilities(outputs), self._probabilities(alone)
         return Explanation(
             probabilities, outputs.mean(0), bias, attention, score, evidence, concepts

@@ -81,10 +81,8 @@ def find_slides(slides: Slides) -> list[Source]:
             raise InputError(f"{place} does not exist. Give a folder, slide files or a table.")
         elif place.suffix.lower() in tables.SUFFIXES:
             found += _from_table(place)
-        elif place.suffix.lower() == ".dcm":
-            found += [_dicom_slide(place)]
         else:
-            found.append(Source(place.stem, place))
+            found.append(source_at(place))
     if other := [file.name for file in files if file.suffix.lower() in _OTHER_SCANNERS]:
         log.warning("OpenSlide cannot read %s. Convert such files to tiled TIFF.", some(other))
     found += [Source(f.stem, f) for f in files if f.suffix.lower() in set(SUFFIXES) - {".dcm"}]
@@ -124,7 +122,10 @@ def _dicom_slides(files: Iterable[Path]) -> list[Source]:
     ]
 
 
-def _dicom_slide(file: Path) -> Source:
+def source_at(file: Path) -> Source:
+    """Return the slide that a file is, or is a part of."""
+    if file.suffix.lower() != ".dcm":
+        return Source(file.stem, file)
     beside = sorted(other for other in file.parent.glob("[!.]*") if other.suffix.lower() == ".dcm")
     return next((s for s in _dicom_slides(beside) if file in s.series), Source(file.stem, file))
 
@@ -151,7 +152,7 @@ def _from_table(path: Path) -> Iterator[Source]:
                 f"and may have 'slide_id' and 'mpp'. This one has {some(table.header)}."
             )
         file = Path(os.path.abspath(path.parent / os.path.expanduser(typed)))
-        own = _dicom_slide(file) if file.suffix.lower() == ".dcm" else Source(file.stem, file)
+        own = source_at(file)
         yield Source(ids[row] or own.id, own.path, _mpp(path, row, mpps[row]), own.series)
 
 

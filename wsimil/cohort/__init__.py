@@ -1,0 +1,1 @@
+"""Labels, and the folds that they are split into."""

@@ -1,0 +1,89 @@
+"""The maps, what they mean, and their colours."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from wsimil.errors import SlideError
+from wsimil.geometry import Pixels
+from wsimil.heatmaps.results import Values
+
+MEANINGS = {
+    "score": "How much this tile, seen alone, looks like {name} to the model: from 0 to 1, on one "
+    "scale for every slide. It is not a probability of disease.",
+    "evidence": "How far this tile moved this slide's result: towards {name} (orange) or away from "
+    "it (blue). The scale is the slide's own.",
+    "attention": "How much of the model's attention this tile had, whether it spoke for or against. "
+    "Every slide has a hottest tile, a normal one too.",
+    "concept": "Where one of the patterns that the model learned to look for was found most. A "
+    "concept has no name, and every slide has a hottest tile.",
+}
+
+# Stops of (position, red, green, blue, alpha). H&E is pink and purple, so the maps are not. Both
+# ramps also differ in lightness or along blue-yellow, which colour-blind readers see.
+_RISING = np.array(
+    [
+        (0.0, 20, 110, 140, 0),
+        (0.2, 20, 120, 140, 0),
+        (0.5, 20, 175, 130, 0.75),
+        (0.8, 160, 220, 50, 1),
+        (1.0, 255, 235, 20, 1),
+    ]
+)
+_SIGNED = np.array(
+    [
+        (0.0, 0, 110, 220, 1),
+        (0.3, 60, 180, 240, 0.7),
+        (0.49, 120, 200, 240, 0),
+        (0.51, 255, 220, 90, 0),
+        (0.7, 255, 205, 40, 0.8),
+        (1.0, 255, 140, 0, 1),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Map:
+    """One value for each tile, and the scale that it is drawn on."""
+
+    title: str
+    meaning: str
+    values: Values
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, columns: dict[str, Values], kind: str, name: str) -> "Map":
+        """Return the map of this kind for the class `name`."""
+        column = f"{kind}_{name}" if kind in ("score", "evidence") else kind
+        if kind not in available(columns):
+            raise SlideError(f"it has no map '{kind}'. Choose from {', '.join(available(columns))}.")
+        values, meaning = columns[column], MEANINGS[kind.partition("_")[0]].format(name=name)
+        top = float(abs(values).max()) or 1.0
+        if kind == "score":
+            return cls(f"Score for {name}", meaning, values, 0, 1)
+        if kind == "evidence":
+            return cls(f"Evidence for {name}", meaning, values, -top, top)
+        return cls(kind.replace("_", " ").capitalize(), meaning, values, 0, top)
+
+    def colours(self, values: Values, opacity: float = 1) -> Pixels:
+        """Return RGBA for any array of values. NaN, where there is no tile, is transparent."""
+        stops = _SIGNED if self.low < 0 else _RISING
+        steps = np.linspace(0, 1, 255)
+        table = np.stack([np.interp(steps, stops[:, 0], channel) for channel in stops.T[1:]], 1)
+        table = np.vstack([table * (1, 1, 1, 255 * opacity), (255, 255, 255, 0)])
+        position = ((values - self.low) * (254 / (self.high - self.low))).clip(0, 254).round()
+        index = np.nan_to_num(position, nan=255).astype(np.uint8)
+        return np.asarray(table.round().astype(np.uint8)[index])
+
+
+def available(columns: dict[str, Values]) -> list[str]:
+    """Return the kinds of map that a slide's table has."""
+    return ["score", "evidence", "attention", *(c for c in columns if c.startswith("concept_"))]
+
+
+def gradient(*, signed: bool) -> str:
+    """Return a map's colours as CSS, for a key on a page."""
+    stops = _SIGNED if signed else _RISING
+    listed = (f"rgb({r:g} {g:g} {b:g} / {alpha:g}) {at:.0%}" for at, r, g, b, alpha in stops)
+    return f"linear-gradient(to right, {', '.join(listed)})"

@@ -1,0 +1,99 @@
+"""`overlay.png`: a map on the tissue, with numbered regions, a colour key and a scale bar."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import asdict
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+import shapely
+from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
+
+from wsimil.files import atomic
+from wsimil.geometry import Frame, Pixels
+from wsimil.heatmaps.maps import Map
+from wsimil.heatmaps.raster import paint, smoothed
+from wsimil.heatmaps.regions import Region
+from wsimil.heatmaps.results import Placed
+from wsimil.settings import Drawing
+
+LONGEST_PX = 2000
+_NARROWEST_PX = 1100
+_INK = "#1c2430"
+
+
+def _font(size: float) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(str(files("matplotlib") / "mpl-data/fonts/ttf/DejaVuSans.ttf"), size)
+
+
+def blend(
+    tissue: Pixels, frame: Frame, tiles: Placed, shown: Map, regions: Sequence[Region], how: Drawing
+) -> Image.Image:
+    """Return the frame's tissue with the map and the regions on it."""
+    values = paint(frame, tiles.coords, tiles.edge, shown.values)
+    values = smoothed(values, how.smoothing * tiles.edge / frame.downsample)
+    heat, picture = Image.fromarray(shown.colours(values, how.opacity)), Image.fromarray(tissue)
+    picture.paste(heat, mask=heat)
+    draw, font = ImageDraw.Draw(picture), _font(30)
+    for region in regions if how.opacity else ():
+        # Drawn just outside, so that the line hides none of what it points to.
+        around = region.shape.buffer(4 * frame.downsample, join_style="mitre")
+        for colour, width in (("white", 5), (_INK, 3)):
+            for ring in shapely.get_rings(shapely.get_parts(around)):
+                line = frame.from_level0(ring.coords).ravel().tolist()
+                draw.line(line, colour, width, joint="curve")
+        corners = frame.from_level0(shapely.get_coordinates(around))
+        x, y = corners[corners.sum(1).argmin()].clip(40).tolist()
+        draw.text((x - 4, y - 4), str(region.rank), _INK, font, "rb", stroke_width=4, stroke_fill="white")
+    return picture
+
+
+def write_overlay(
+    path: Path, picture: Image.Image, frame: Frame, shown: Map, mpp: float | None, caption: str
+) -> None:
+    """Write the picture at (0, 0), above its legend. The PNG's text records the frame."""
+    width = max(picture.width, _NARROWEST_PX)
+    unit = width // 55
+    page = Image.new("RGB", (width, picture.height + 7 * unit), "white")
+    page.paste(picture)
+    draw, font, top = ImageDraw.Draw(page), _font(0.85 * unit), picture.height + unit
+    draw.text((unit, top), _fitted(caption, font, width - 2 * unit), _INK, font)
+
+    left, key_width, key_top = unit, 20 * unit, top + 3 * unit
+    draw.text((left, key_top - unit // 3), _fitted(shown.title, font, 30 * unit), _INK, font, "ld")
+    ramp = np.tile(np.linspace(shown.low, shown.high, key_width), (unit, 1))
+    key = Image.fromarray(shown.colours(ramp))
+    page.paste(key, (left, key_top), key)
+    draw.rectangle((left, key_top, left + key_width, key_top + unit), outline=_INK)
+    for share, anchor in ((0, "la"), (0.5, "ma"), (1, "ra")):
+        value = shown.low + share * (shown.high - shown.low)
+        draw.text((left + share * key_width, key_top + 1.2 * unit), f"{value:.2g}", _INK, font, anchor)
+
+    length, words = scale_bar(width / 4 * frame.downsample, mpp)
+    right = width - unit
+    bar = (right - length / frame.downsample, key_top + 0.6 * unit, right - 1, key_top + unit)
+    draw.rectangle(bar, _INK)
+    draw.text((right, key_top + 1.2 * unit), words, _INK, font, "ra")
+    text = PngImagePlugin.PngInfo()
+    text.add_text("wsimil.frame", json.dumps(asdict(frame)))
+    with atomic(path) as part:
+        page.save(part, pnginfo=text, compress_level=3, dpi=(300, 300))
+
+
+def scale_bar(most_px: float, mpp: float | None) -> tuple[float, str]:
+    """Return a round length in level-0 pixels, at most `most_px`, and its words."""
+    most = most_px * (mpp or 1)
+    decade = 10 ** math.floor(math.log10(most))
+    length = max(step * decade for step in (1, 2, 5) if step * decade <= most)
+    if not mpp:
+        return length, f"{length:g} px"
+    return length / mpp, f"{length / 1000:g} mm" if length >= 1000 else f"{length:g} µm"
+
+
+def _fitted(text: str, font: ImageFont.FreeTypeFont, width: float) -> str:
+    text = " ".join(text.split())
+    while font.getlength(text) > width:
+        text = f"…{text[2:]}"
+    return text

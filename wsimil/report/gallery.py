@@ -1,0 +1,59 @@
+"""The slides' pictures in a results report, within a size that can be sent by mail."""
+
+import base64
+import io
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from PIL import Image
+
+from wsimil.heatmaps.drawing import Drawn
+from wsimil.heatmaps.results import Prediction
+
+_THUMBNAILS_BYTES = 7_000_000
+_DETAILS_BYTES = 6_000_000
+"""As base64, and with the page's text, these stay under 20 MB."""
+
+
+@dataclass
+class Card:
+    """One slide's row."""
+
+    row: Prediction
+    drawn: Drawn | None
+    thumbnail: str = ""
+    details: dict[str, str] = field(default_factory=dict)
+    """The larger overlay and the strongest tiles, if there was room."""
+
+    @property
+    def wrong(self) -> bool:
+        return bool(self.row.label and self.row.prediction) and self.row.label != self.row.prediction
+
+
+def _address(data: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
+
+
+def _thumbnail(path: Path, most_bytes: int) -> str:
+    with Image.open(path) as picture:
+        for edge in (200, 140, 96, 64, 32):
+            picture.thumbnail((edge, edge))
+            picture.save(data := io.BytesIO(), "webp", quality=60, method=0)
+            if data.tell() <= most_bytes:
+                break
+    return _address(data.getvalue(), "webp")
+
+
+def cards(folder: Path, rows: list[Prediction]) -> list[Card]:
+    """Give every slide a thumbnail, and details first to mistakes, warnings and slides with regions."""
+    found = [Card(row, Drawn.read(folder / row.slide_id)) for row in rows]
+    pictured = [card for card in found if (folder / card.row.slide_id / "preview.jpg").exists()]
+    pictured.sort(key=lambda c: (not c.wrong, not c.row.warnings, not (c.drawn and c.drawn.regions)))
+    room = _DETAILS_BYTES
+    for card in pictured:
+        paths = [folder / card.row.slide_id / f"{name}.jpg" for name in ("preview", "for", "against")]
+        card.thumbnail = _thumbnail(paths[0], _THUMBNAILS_BYTES // len(pictured))
+        room -= sum(path.stat().st_size for path in paths if path.exists())
+        if room >= 0:
+            card.details = {p.stem: _address(p.read_bytes(), "jpeg") for p in paths if p.exists()}
+    return found

@@ -1,0 +1,1 @@
+"""Fitting, choosing, calibrating and judging networks."""

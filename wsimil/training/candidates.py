@@ -1,0 +1,50 @@
+"""The networks that are tried for `--model`."""
+
+import inspect
+from dataclasses import dataclass, field
+from typing import Any
+
+from wsimil.errors import InputError, some, suggestion
+from wsimil.models import NETWORKS
+from wsimil.settings import Architecture
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A network with its options, and the noise that it trains under."""
+
+    network: str
+    options: dict[str, Any] = field(default_factory=dict)
+    noise: float = 1.0
+
+
+AUTO = {"minet": Candidate("minet"), "gattnet": Candidate("gattnet")}
+
+
+def candidates(architecture: Architecture) -> dict[str, Candidate]:
+    """Return the candidates by name, with every option spelt out, so that a saved model stays as it is."""
+    name = architecture.model
+    given = {k: v for k, v in architecture.given().items() if k != "model" and v != ()}
+    flags = {key: f"--{key.replace('_', '-')}" for key in given}
+    if name == "auto":
+        if given:
+            raise InputError(f"{some(flags.values())} is for one network: choose it with --model.")
+        return {key: _spelt_out(candidate) for key, candidate in AUTO.items()}
+    if name not in NETWORKS:
+        known = ["auto", *NETWORKS]
+        raise InputError(f"--model must be one of {some(known)}.{suggestion(name, known)}")
+    if odd := given.keys() - inspect.signature(NETWORKS[name]).parameters.keys():
+        raise InputError(f"{name} has no {some(flags[key] for key in sorted(odd))}. Leave it out.")
+    if "r" in given and given.get("pooling") != "lse":
+        raise InputError("--r is for --pooling lse. Add that, or leave it out.")
+    try:
+        NETWORKS[name](1, **given)
+    except ValueError as error:
+        raise InputError(f"{name}: {error}.") from None
+    return {name: _spelt_out(Candidate(name, given))}
+
+
+def _spelt_out(candidate: Candidate) -> Candidate:
+    parameters = inspect.signature(NETWORKS[candidate.network]).parameters.values()
+    defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+    return Candidate(candidate.network, defaults | candidate.options, candidate.noise)

@@ -1,0 +1,159 @@
+"""Fit one network, and stop on validation cases."""
+
+import copy
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from wsimil.errors import WsimilError
+from wsimil.models import NETWORKS, Network
+from wsimil.models.pooling import Summary
+from wsimil.settings import Fitting
+from wsimil.training.candidates import Candidate
+from wsimil.training.feeding import Feeder, Loaded
+
+WEIGHT_DECAY = 0.05
+PATIENCE = 8
+_STEPS_AN_EPOCH = 32
+_MOST_BAGS_A_STEP = 16
+_AVERAGED_EPOCHS = 3
+_NOISE_VALUES = 2**21
+
+
+def pool(network: Network, bags: list[Loaded]) -> list[Summary]:
+    """Pool a step's bags: small ones padded side by side, a very large one in chunks."""
+    whole = [bag for bag in bags if isinstance(bag, Tensor)]
+    if not isinstance(bags[0], Tensor):
+        return network.summarise_chunks(bags[0])
+    if len(whole) == 1:
+        return network.summarise(network.instances(whole[0][None]))
+    x = pad_sequence(whole, batch_first=True)
+    sizes = torch.tensor([len(bag) for bag in whole], device=x.device)
+    mask = torch.arange(x.shape[1], device=x.device) < sizes[:, None]
+    return network.summarise(network.instances(x), mask)
+
+
+class _Noise:
+    """Gaussian noise, cut at random from one long draw: fresh numbers cost more than the network."""
+
+    def __init__(self, strength: float, width: int, rng: np.random.Generator) -> None:
+        self._strength, self._rng = strength, rng
+        self._rows = max(1, _NOISE_VALUES // (2 * width))
+        self._draw = strength * torch.randn(2 * self._rows * width)
+
+    def __call__(self, bag: Loaded) -> Loaded:
+        if not self._strength:
+            return bag
+        if isinstance(bag, Tensor):
+            return self._add(lambda: bag, self._seed())
+        # A chunk is loaded again for the backward pass, and must then get the same noise.
+        return [partial(self._add, load, self._seed()) for load in bag]
+
+    def _seed(self) -> int:
+        return int(self._rng.integers(2**31))
+
+    def _add(self, load: Callable[[], Tensor], seed: int) -> Tensor:
+        x = load()
+        self._draw = self._draw.to(x)
+        noisy = torch.empty_like(x)
+        for index, (rows, out) in enumerate(zip(x.split(self._rows), noisy.split(self._rows), strict=True)):
+            start = (seed * (2 * index + 1)) % (len(self._draw) // 2)
+            torch.add(rows, self._draw[start : start + rows.numel()].view_as(rows), out=out)
+        return noisy
+
+
+def _sampled(bag: Loaded, size: int, most: int | None, rng: np.random.Generator) -> Loaded:
+    if most is None or size <= most:
+        return bag
+    chosen = np.zeros(size, bool)
+    chosen[rng.choice(size, most, replace=False)] = True
+    parts, start = [], 0
+    for rows in [bag] if isinstance(bag, Tensor) else (load() for load in bag):
+        parts.append(rows[torch.from_numpy(chosen[start : start + len(rows)])])
+        start += len(rows)
+    return torch.cat(parts)
+
+
+class Trainer:
+    """A network in training, and the running average of its weights, which is what is kept."""
+
+    def __init__(
+        self, candidate: Candidate, feeder: Feeder, labels: Sequence[int], fitting: Fitting, seed: int
+    ) -> None:
+        torch.manual_seed(seed)
+        self._rng = np.random.default_rng(seed)
+        self._feeder, self._fitting = feeder, fitting
+        self._labels = torch.tensor(labels, device=feeder.device)
+        make = NETWORKS[candidate.network]
+        self.network = make(len(feeder.mean), max(labels) + 1, **candidate.options).to(feeder.device)
+        self.average = copy.deepcopy(self.network).eval().requires_grad_(False)
+        self._noise = _Noise(candidate.noise, len(feeder.mean), self._rng)
+        self._weights, self._averages = list(self.network.parameters()), list(self.average.parameters())
+        self._optimiser = torch.optim.AdamW(
+            self._weights, fitting.learning_rate, weight_decay=WEIGHT_DECAY, fused=True
+        )
+        self._steps = 0
+
+    def _balance(self, cases: Sequence[int]) -> Tensor:
+        """Return each case's weight, so that every class counts as much as another."""
+        counts = self._labels[list(cases)].bincount(minlength=int(self._labels.max()) + 1)
+        return (len(cases) / ((counts > 0).sum() * counts.clamp(min=1)))[self._labels]
+
+    def epoch(self, cases: Sequence[int], tick: Callable[[], None]) -> float:
+        """Train on every case once, and return the mean loss."""
+        most = int(np.clip(len(cases) // _STEPS_AN_EPOCH, 1, _MOST_BAGS_A_STEP))
+        steps, balance = self._feeder.steps(cases, most, self._rng), self._balance(cases)
+        total = torch.zeros((), device=self._feeder.device)
+        for step, bags in self._feeder.stream(steps):
+            sizes, sample = self._feeder.sizes[step], self._fitting.sample_tiles
+            bags = [_sampled(b, n, sample, self._rng) for b, n in zip(bags, sizes, strict=True)]
+            pooled = pool(self.network, [self._noise(bag) for bag in bags])
+            loss = self.network.bag_loss(pooled, self._labels[step]) @ balance[step]
+            self._optimiser.zero_grad()
+            (loss / most).backward()
+            self._optimiser.step()
+            self._steps += 1
+            rate = max(3 / (self._steps + 2), 1 / (_AVERAGED_EPOCHS * len(steps)))
+            with torch.no_grad():
+                torch._foreach_lerp_(self._averages, self._weights, rate)
+            total += loss.detach()
+            tick()
+        return float(total) / len(cases)
+
+    @torch.no_grad()
+    def validate(self, cases: Sequence[int], tick: Callable[[], None]) -> tuple[float, Tensor]:
+        """Return the averaged network's balanced cross-entropy, and its logits, (cases, C)."""
+        outputs = {}
+        steps = self._feeder.steps(cases, _MOST_BAGS_A_STEP, np.random.default_rng(0))
+        for step, bags in self._feeder.stream(steps):
+            outputs |= dict(zip(step, self.average.classify(pool(self.average, bags)), strict=True))
+            tick()
+        stacked = torch.stack([outputs[case] for case in cases])
+        right = self.average.probabilities(stacked).gather(1, self._labels[list(cases), None])[:, 0]
+        loss = -right.clamp(min=1e-7).log() @ self._balance(cases)[list(cases)] / len(cases)
+        return float(loss), stacked.mean(1)
+
+
+def fit(
+    trainer: Trainer, train: Sequence[int], val: Sequence[int], epochs: int, tick: Callable[[], None]
+) -> tuple[Network, dict[str, Any]]:
+    """Return the network of the best epoch, and notes: its validation logits and the curves."""
+    notes: dict[str, Any] = {"train_loss": [], "val_loss": []}
+    best, lowest = trainer.average, np.inf
+    for epoch in range(epochs):
+        notes["train_loss"].append(trainer.epoch(train, tick))
+        loss, logits = trainer.validate(val, tick)
+        notes["val_loss"].append(loss)
+        if not np.isfinite([loss, notes["train_loss"][-1]]).all():
+            raise WsimilError("the loss is not finite. Lower --learning-rate.")
+        if loss < lowest:
+            best, lowest = copy.deepcopy(trainer.average), loss
+            notes |= {"epoch": epoch + 1, "logits": logits.tolist()}
+        elif epoch + 1 - notes["epoch"] >= PATIENCE:
+            break
+    return best, notes
