@@ -17,10 +17,10 @@ if TYPE_CHECKING:
     from wsimil.stages.embed import fetch as fetch
     from wsimil.stages.embed import tile as tile
     from wsimil.stages.evaluate import evaluate as evaluate
-    from wsimil.stages.exchange import export as export
-    from wsimil.stages.exchange import import_features as import_features
     from wsimil.stages.exclude import exclude as exclude
+    from wsimil.stages.export import export as export
     from wsimil.stages.heatmap import heatmap as heatmap
+    from wsimil.stages.import_features import import_features as import_features
     from wsimil.stages.outcome import Outcome as Outcome
     from wsimil.stages.predict import predict as predict
     from wsimil.stages.run import run as run
@@ -31,10 +31,9 @@ if TYPE_CHECKING:
 _STAGES = {
     **{name: name for name in ("check", "demo", "embed", "evaluate", "exclude", "heatmap")},
     **{name: name for name in ("predict", "run", "status", "train", "view")},
+    **{name: name for name in ("export", "import_features")},
     "tile": "embed",
     "fetch": "embed",
-    "export": "exchange",
-    "import_features": "exchange",
     "Bags": "dataset",
     "Outcome": "outcome",
 }

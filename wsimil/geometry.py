@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from wsimil.files import Record
-from wsimil.settings import Tiling
+from wsimil.settings import Origin, Tiling
 
 Level0Px = NewType("Level0Px", int)
 Coords = NDArray[np.int64]
@@ -49,15 +49,14 @@ class Plane(Record):
     def scanned(self) -> Box:
         return self.bounds or self.whole
 
-    @property
-    def qupath_origin(self) -> tuple[int, int]:
-        """QuPath crops a slide to its bounds, so its (0, 0) lies here."""
-        return self.scanned.x, self.scanned.y
+    def origin(self, setting: Origin) -> tuple[int, int]:
+        """Return where GeoJSON has its (0, 0). Unless told not to, QuPath crops to the bounds."""
+        return self.scanned[:2] if setting.qupath_origin == "bounds" else (0, 0)
 
 
 @dataclass(frozen=True)
 class Frame:
-    """A picture of part of a slide. Its pixel (i, j) begins at level-0 (x, y) + downsample × (i, j).
+    """A picture of part of a slide. Pixel (i, j) begins at level-0 (x, y) + downsample × (i, j).
 
     One downsample serves both axes and is never derived from a rounded size. That is what keeps
     an overlay from drifting towards the far corner.

@@ -4,6 +4,7 @@ SLIDE_EDGE_PX = 2_000_000
 SLIDE_AREA_MM2 = 20_000
 """Of the scanned area. A 4 × 5 inch whole mount has 12,900 mm²."""
 TILES_A_SLIDE = 5_000_000
+FEATURES_A_TILE = 65_536
 TILE_READ_PX = 8192
 """Edge of one tile in the pyramid level that it is read from."""
 TABLE_BYTES = 200 * 2**20

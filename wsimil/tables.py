@@ -54,7 +54,7 @@ class Table:
 
 
 def read_table(path: Path, expected: Collection[str], sheet: str | None = None) -> Table:
-    """Read CSV, TSV, Excel or one of them zipped. The header is the row that holds `expected` names.
+    """Read CSV, TSV, Excel or one of them zipped. The header is the row with `expected` names.
 
     Every cell stays text. Title lines, empty rows and repeats of the header are skipped.
     """

@@ -1,5 +1,6 @@
 """Join a label table to the slides that exist."""
 
+import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -11,8 +12,11 @@ from wsimil.cohort.matching import Matcher, folded
 from wsimil.errors import InputError, some, suggestion
 from wsimil.settings import Labelling
 
+log = logging.getLogger(__name__)
+
 _NEGATIVE = re.compile(
-    r"^(0|-|n|no|false|wt|mss|low|control|healthy|absent)$|^(neg|normal|benign|no[n_ -]|wild|nodriver)"
+    r"^(0|-|n|no|false|wt|mss|low|control|healthy|absent)$"
+    r"|^(neg|normal|benign|no[n_ -]|wild|nodriver)"
 )
 _POSITIVE = re.compile(r"^(1|\+|y|yes|true|high)$|^(pos|tumou?r|malig|cancer|metast|mut|msi)")
 
@@ -33,6 +37,13 @@ class Cohort:
     @property
     def labelled(self) -> dict[str, Entry]:
         return {slide_id: entry for slide_id, entry in self.entries.items() if entry.label}
+
+    def tell(self) -> None:
+        """Log how the table was read, and what is left over."""
+        for note in self.notes:
+            log.info("%s", note)
+        for note in self.left_over:
+            log.warning("%s", note)
 
 
 @dataclass(frozen=True)
@@ -110,7 +121,9 @@ def _agreed(path: Path, slide_id: str, entries: list[Entry]) -> Entry:
         filled = [entry for entry in entries if getattr(entry, field)]
         if len({getattr(entry, field) for entry in filled}) > 1:
             said = some(f"row {entry.row} says '{getattr(entry, field)}'" for entry in filled)
-            raise InputError(f"{path} conflicts on the {field} of {slide_id}: {said}. Mend the rows.")
+            raise InputError(
+                f"{path} conflicts on the {field} of {slide_id}: {said}. Mend the rows."
+            )
         if filled:
             merged = replace(merged, **{field: getattr(filled[0], field)})
     return merged
@@ -132,11 +145,13 @@ def order_classes(cohort: Cohort, positive: str | None) -> list[str]:
     classes = sorted({entry.label for entry in cohort.labelled.values()}, key=folded)
     if len(classes) < 2:
         raise InputError(
-            f"Training needs two classes or more, and the matched slides have {some(classes) or 'none'}"
-            f". Check --label-column. {' '.join(cohort.left_over)}"
+            "Training needs two classes or more, and the matched slides have "
+            f"{some(classes) or 'none'}. Check --label-column. {' '.join(cohort.left_over)}"
         )
     if len(classes) > 2 and positive:
-        raise InputError(f"--positive needs two classes. Choose two of {some(classes)} with --classes.")
+        raise InputError(
+            f"--positive needs two classes. Choose two of {some(classes)} with --classes."
+        )
     if len(classes) > 2:
         return classes
     if positive:

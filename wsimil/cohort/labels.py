@@ -113,8 +113,12 @@ def _through(
         if name and owner:
             first, known = owners.setdefault(name, (row, owner))
             if known != owner:
-                raise InputError(f"{path}: rows {first} and {row} give {name} two patients. Mend one.")
+                raise InputError(
+                    f"{path}: rows {first} and {row} give {name} two patients. Mend one."
+                )
             slides[owner].append(name)
     if without := [e.patient for e in per_patient if e.label and folded(e.patient) not in slides]:
         notes.append(f"{len(without)} labelled patients are not in {path.name}: {some(without)}.")
-    return [replace(e, slide=name) for e in per_patient for name in slides.get(folded(e.patient), [])]
+    return [
+        replace(e, slide=name) for e in per_patient for name in slides.get(folded(e.patient), [])
+    ]

@@ -84,7 +84,9 @@ def _patients(cases: Sequence[Case], among: Sequence[int], classes: int) -> list
     return [len({cases[i].patient for i in among if cases[i].label == c}) for c in range(classes)]
 
 
-def _dealt(cases: Sequence[Case], classes: Sequence[str], splitting: Splitting) -> dict[str, _Parts]:
+def _dealt(
+    cases: Sequence[Case], classes: Sequence[str], splitting: Splitting
+) -> dict[str, _Parts]:
     folds, counts = splitting.folds, _patients(cases, range(len(cases)), len(classes))
     fewest = min(counts)
     if fewest < folds or fewest - -(-fewest // folds) < 2:
@@ -105,7 +107,9 @@ def _dealt(cases: Sequence[Case], classes: Sequence[str], splitting: Splitting) 
 def _from_column(cases: Sequence[Case], column: str) -> dict[str, _Parts]:
     values = [whole_number(folded(case.fold)) for case in cases]
     if empty := [case.id for case, value in zip(cases, values, strict=True) if not value]:
-        raise InputError(f"Column '{column}' is empty for {some(empty)}. Fill it, or drop the rows.")
+        raise InputError(
+            f"Column '{column}' is empty for {some(empty)}. Fill it, or drop the rows."
+        )
     if not set(values) & _PART_NAMES.keys():
         return _rotate(values)
     if odd := set(values) - _PART_NAMES.keys():

@@ -9,7 +9,7 @@ from PIL import Image
 
 from wsimil.errors import SlideError
 from wsimil.files import Record, atomic, digest, write_json
-from wsimil.geometry import Box, Frame, Plane
+from wsimil.geometry import Box, Frame
 from wsimil.heatmaps import overlay, pyramid, qupath
 from wsimil.heatmaps.maps import Map
 from wsimil.heatmaps.regions import Region, find_regions
@@ -58,9 +58,9 @@ def erase(folder: Path) -> None:
         (folder / name).unlink(missing_ok=True)
 
 
-def place(folder: Path, result: SlideResult, plane: Plane | None) -> Placed:
+def place(folder: Path, result: SlideResult) -> Placed:
     """Read a slide's tiles, and make sure that they can lie on the plane."""
-    tiles = Tiles.read(folder, result)
+    tiles, plane = Tiles.read(folder, result), result.plane
     if tiles.coords is None or tiles.edge is None or plane is None:
         raise SlideError("it has no coordinates, tile size or slide, so it cannot be drawn.")
     if (tiles.coords >= (plane.width, plane.height)).any():
@@ -72,11 +72,11 @@ def draw(
     folder: Path, result: SlideResult, slide: Slide | None, how: Drawing, tick: Callable[[], None]
 ) -> None:
     """Write the drawings. Those that show tissue need the slide."""
-    tiles = place(folder, result, result.plane)
+    tiles = place(folder, result)
     name = how.show_class or result.usual_class
     shown = Map.of(tiles.columns, how.map, name)
     regions = find_regions(tiles, name, called=result.prediction == name)
-    origin = tiles.plane.qupath_origin if how.qupath_origin == "bounds" else (0, 0)
+    origin = tiles.plane.origin(how)
     erase(folder)
     qupath.write_tiles(folder / "tiles.geojson", tiles, shown, origin)
     features = (qupath.region_feature(region, origin) for region in regions)
@@ -91,8 +91,12 @@ def draw(
         frame = Frame.fitting(tiles.plane.scanned, overlay.LONGEST_PX)
         picture = overlay.blend(slide.picture(frame, tick)[0], frame, tiles, shown, regions, how)
         p = result.probabilities[result.classes.index(result.prediction)]
-        caption = f"{result.slide_id}: predicted {result.prediction} (p = {p:.2f}). For research only."
-        overlay.write_overlay(folder / "overlay.png", picture, frame, shown, tiles.plane.mpp, caption)
+        caption = (
+            f"{result.slide_id}: predicted {result.prediction} (p = {p:.2f}). For research only."
+        )
+        overlay.write_overlay(
+            folder / "overlay.png", picture, frame, shown, tiles.plane.mpp, caption
+        )
         picture.thumbnail((_PREVIEW_PX, _PREVIEW_PX))
         _save(folder / "preview.jpg", picture)
         for side, sign in (("for", 1), ("against", -1)):
@@ -100,7 +104,9 @@ def draw(
                 _save(folder / f"{side}.jpg", strip)
     key = digest(result.key, how.model_dump())
     files = [*_FILES, *asap]
-    drawn = Drawn(key=key, title=shown.title, name=name, origin=origin, regions=regions, files=files)
+    drawn = Drawn(
+        key=key, title=shown.title, name=name, origin=origin, regions=regions, files=files
+    )
     write_json(folder / "drawing.json", drawn.model_dump(mode="json"))
 
 
@@ -128,5 +134,7 @@ def _strongest(slide: Slide, tiles: Placed, evidence: np.ndarray) -> Image.Image
     pictures = []
     for x, y in tiles.coords[rows].tolist():
         frame = Frame.fitting(Box(x, y, tiles.edge, tiles.edge), _LARGEST_TILE_PX)
-        pictures.append(np.pad(slide.picture(frame)[0], ((0, 0), (0, 6), (0, 0)), constant_values=255))
+        pictures.append(
+            np.pad(slide.picture(frame)[0], ((0, 0), (0, 6), (0, 0)), constant_values=255)
+        )
     return Image.fromarray(np.hstack(pictures)) if pictures else None

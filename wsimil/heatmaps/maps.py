@@ -13,8 +13,8 @@ MEANINGS = {
     "scale for every slide. It is not a probability of disease.",
     "evidence": "How far this tile moved this slide's result: towards {name} (orange) or away from "
     "it (blue). The scale is the slide's own.",
-    "attention": "How much of the model's attention this tile had, whether it spoke for or against. "
-    "Every slide has a hottest tile, a normal one too.",
+    "attention": "How much of the model's attention this tile had, whether it spoke for or "
+    "against. Every slide has a hottest tile, a normal one too.",
     "concept": "Where one of the patterns that the model learned to look for was found most. A "
     "concept has no name, and every slide has a hottest tile.",
 }
@@ -57,7 +57,9 @@ class Map:
         """Return the map of this kind for the class `name`."""
         column = f"{kind}_{name}" if kind in ("score", "evidence") else kind
         if kind not in available(columns):
-            raise SlideError(f"it has no map '{kind}'. Choose from {', '.join(available(columns))}.")
+            raise SlideError(
+                f"it has no map '{kind}'. Choose from {', '.join(available(columns))}."
+            )
         values, meaning = columns[column], MEANINGS[kind.partition("_")[0]].format(name=name)
         top = float(abs(values).max()) or 1.0
         if kind == "score":

@@ -46,7 +46,9 @@ def blend(
                 draw.line(line, colour, width, joint="curve")
         corners = frame.from_level0(shapely.get_coordinates(around))
         x, y = corners[corners.sum(1).argmin()].clip(40).tolist()
-        draw.text((x - 4, y - 4), str(region.rank), _INK, font, "rb", stroke_width=4, stroke_fill="white")
+        draw.text(
+            (x - 4, y - 4), str(region.rank), _INK, font, "rb", stroke_width=4, stroke_fill="white"
+        )
     return picture
 
 
@@ -69,7 +71,9 @@ def write_overlay(
     draw.rectangle((left, key_top, left + key_width, key_top + unit), outline=_INK)
     for share, anchor in ((0, "la"), (0.5, "ma"), (1, "ra")):
         value = shown.low + share * (shown.high - shown.low)
-        draw.text((left + share * key_width, key_top + 1.2 * unit), f"{value:.2g}", _INK, font, anchor)
+        draw.text(
+            (left + share * key_width, key_top + 1.2 * unit), f"{value:.2g}", _INK, font, anchor
+        )
 
     length, words = scale_bar(width / 4 * frame.downsample, mpp)
     right = width - unit

@@ -23,9 +23,11 @@ _LONGEST_PX = 4096
 
 
 def plane_frame(tiles: Placed) -> Frame:
-    """Return a frame over the plane. Its downsample is a power of two; a tile gets 16 px if it can."""
+    """Return a frame over the plane, at a power of two that gives a tile 16 px if it can."""
     longest = max(tiles.plane.width, tiles.plane.height)
-    power = max(0, math.floor(math.log2(tiles.edge / 16)), math.ceil(math.log2(longest / _LONGEST_PX)))
+    power = max(
+        0, math.floor(math.log2(tiles.edge / 16)), math.ceil(math.log2(longest / _LONGEST_PX))
+    )
     return Frame.covering(tiles.plane.whole, 2**power)
 
 
@@ -45,7 +47,9 @@ def _write(path: Path, levels: Iterator[NDArray[Any]], mpp: float | None, **opti
                 per_cm = 1e4 / (mpp * 2**level)
                 options |= {"resolution": (per_cm, per_cm), "resolutionunit": "CENTIMETER"}
             reduced = int(level > 0)
-            tiff.write(pixels, tile=(_TILE_PX, _TILE_PX), subfiletype=reduced, metadata=None, **options)
+            tiff.write(
+                pixels, tile=(_TILE_PX, _TILE_PX), subfiletype=reduced, metadata=None, **options
+            )
 
 
 def write_heatmap(path: Path, tiles: Placed, shown: Map, smoothing: float) -> None:
@@ -79,7 +83,9 @@ def write_likelihood_map(path: Path, tiles: Placed, shown: Map, smoothing: float
 def write_asap_xml(path: Path, regions: Sequence[Region]) -> None:
     """Write regions in level-0 pixels. ASAP has no holes, so they go in the group Exclusion."""
     root = ElementTree.Element("ASAP_Annotations")
-    drawn, groups = (ElementTree.SubElement(root, tag) for tag in ("Annotations", "AnnotationGroups"))
+    drawn, groups = (
+        ElementTree.SubElement(root, tag) for tag in ("Annotations", "AnnotationGroups")
+    )
     colours = {}
     for region in regions:
         for polygon in shapely.get_parts(region.shape):
@@ -90,9 +96,13 @@ def write_asap_xml(path: Path, regions: Sequence[Region]) -> None:
                 annotation = ElementTree.SubElement(drawn, "Annotation", names, Type="Polygon")
                 points = ElementTree.SubElement(annotation, "Coordinates")
                 for order, (x, y) in enumerate(ring.coords[:-1]):
-                    ElementTree.SubElement(points, "Coordinate", Order=str(order), X=str(x), Y=str(y))
+                    ElementTree.SubElement(
+                        points, "Coordinate", Order=str(order), X=str(x), Y=str(y)
+                    )
     for group, colour in colours.items():
-        element = ElementTree.SubElement(groups, "Group", Name=group, PartOfGroup="None", Color=colour)
+        element = ElementTree.SubElement(
+            groups, "Group", Name=group, PartOfGroup="None", Color=colour
+        )
         ElementTree.SubElement(element, "Attributes")
     with atomic(path) as part:
         ElementTree.ElementTree(root).write(part, encoding="utf-8", xml_declaration=True)

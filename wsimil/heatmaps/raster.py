@@ -51,7 +51,7 @@ def smoothed(picture: NDArray[np.float32], sigma_px: float) -> NDArray[np.float3
 
 
 def touching_groups(coords: Coords, edge: int) -> NDArray[np.int32]:
-    """Return a group number for each tile. Tiles that overlap or touch, even at a corner, share one."""
+    """Return each tile's group. Tiles that overlap or touch, even at a corner, share one."""
     pairs = KDTree(coords).query_pairs(edge * 1.02, p=np.inf, output_type="ndarray")
     graph = sparse.coo_array((np.ones(len(pairs), bool), pairs.T), (len(coords), len(coords)))
     return np.asarray(sparse.csgraph.connected_components(graph, directed=False)[1])

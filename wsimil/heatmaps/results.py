@@ -85,6 +85,13 @@ class SlideResult(Record):
                 return cls.model_validate_json((folder / "slide.json").read_bytes())
         return None
 
+    @classmethod
+    def require(cls, folder: Path) -> "SlideResult":
+        """Return a slide's result, which should be there."""
+        if not (result := cls.read(folder)):
+            raise SlideError(f"{folder} has lost its result. Run `wsimil predict` again.")
+        return result
+
     def write(self, folder: Path) -> None:
         """Write it, after `tiles.csv`."""
         write_json(folder / "slide.json", self.model_dump(mode="json"))
@@ -110,7 +117,10 @@ class Tiles:
         line = f"{place},{self.edge or ''}" + ",%.7g" * len(self.columns)
         parts: list[Any] = [] if self.coords is None else [self.coords]
         rows = np.column_stack([*parts, *self.columns.values()])
-        with atomic(folder / "tiles.csv") as part, part.open("w", encoding="utf-8", newline="") as file:
+        with (
+            atomic(folder / "tiles.csv") as part,
+            part.open("w", encoding="utf-8", newline="") as file,
+        ):
             csv.writer(file, lineterminator="\n").writerow(["x", "y", "size", *self.columns])
             np.savetxt(file, rows, line)
 
@@ -126,9 +136,13 @@ class Tiles:
             if len(rows) != result.n_tiles:
                 raise ValueError("rows are missing")
         except (ValueError, StopIteration) as error:
-            raise SlideError(f"{path} is damaged ({error}). Delete it, and predict again.") from None
+            raise SlideError(
+                f"{path} is damaged ({error}). Delete it, and predict again."
+            ) from None
         coords = rows[:, :2].astype(np.int64) if result.has_coords else None
-        return cls(coords, result.tile_px_level0, dict(zip(names, rows.T[-len(names) :], strict=True)))
+        return cls(
+            coords, result.tile_px_level0, dict(zip(names, rows.T[-len(names) :], strict=True))
+        )
 
 
 @dataclass(frozen=True)

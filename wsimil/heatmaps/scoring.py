@@ -48,7 +48,9 @@ def match(tiles: Placed, name: str, truth: BaseGeometry) -> Match:
     rows = np.flatnonzero(score >= _CANDIDATE_SCORE)
     if len(rows):
         rows = rows[np.argsort(-score[rows], kind="stable")]
-        tops = rows[np.unique(touching_groups(tiles.coords[rows], tiles.edge), return_index=True)[1]]
+        tops = rows[
+            np.unique(touching_groups(tiles.coords[rows], tiles.edge), return_index=True)[1]
+        ]
         tree = shapely.STRtree(lesions)
         for row in tops:
             box = shapely.box(*tiles.coords[row], *(tiles.coords[row] + tiles.edge))
@@ -68,5 +70,7 @@ def froc(matches: Sequence[Match]) -> dict[str, Any] | None:
     found = {}
     for rate in FALSE_POSITIVES:
         allowed = int(rate * len(matches))
-        found[str(rate)] = float((lesions > (false[allowed] if allowed < len(false) else -1)).mean())
+        found[str(rate)] = float(
+            (lesions > (false[allowed] if allowed < len(false) else -1)).mean()
+        )
     return {"mean": float(np.mean(list(found.values()))), "lesions": len(lesions), "at": found}

@@ -1,4 +1,4 @@
-"""What a pathologist said of regions. A verdict keeps its region's outline, so it survives a redraw."""
+"""What a pathologist said of regions. A verdict keeps its outline, so it survives a redraw."""
 
 from collections.abc import Iterable
 from pathlib import Path

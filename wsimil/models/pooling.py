@@ -137,7 +137,7 @@ class _QueryPooling(Pooling):
 
 
 class AttentionPooling(_QueryPooling):
-    """a = softmax_k(tanh(H V) w) and z = aᵀH. Gated: tanh(H V) ⊙ sigmoid(H U) replaces tanh(H V)."""
+    """a = softmax_k(tanh(H V) w) and z = aᵀH. Gated, it has tanh(H V) ⊙ sigmoid(H U)."""
 
     def __init__(self, features: int, width: int = 64, *, gated: bool = False) -> None:
         super().__init__()

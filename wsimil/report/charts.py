@@ -16,7 +16,9 @@ from wsimil.training.metrics import Scored, reliability
 
 _STYLE: dict[Any, Any] = {
     # Okabe and Ito's colours, which colour-blind readers can tell apart.
-    "axes.prop_cycle": matplotlib.cycler(color=["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"]),
+    "axes.prop_cycle": matplotlib.cycler(
+        color=["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"]
+    ),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "font.size": 9,
@@ -37,7 +39,9 @@ def _svg(draw: Callable[[Axes], None]) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(text.getvalue()).decode()
 
 
-def _each_class(axes: Axes, scored: Scored, classes: Sequence[str], curve: Any, **style: Any) -> None:
+def _each_class(
+    axes: Axes, scored: Scored, classes: Sequence[str], curve: Any, **style: Any
+) -> None:
     parts = [scored]
     if scored.overlapping:
         parts = [scored[scored.folds == fold] for fold in np.unique(scored.folds)]
@@ -99,7 +103,10 @@ def learning(curves: Sequence[dict[str, Any]]) -> dict[str, str]:
             own = [curve for curve in curves if curve["candidate"] == name]
             for curve in own:
                 epochs = range(1, len(curve["val_loss"]) + 1)
-                lines = [axes.plot(epochs, curve[f"{part}_loss"], f"C{i}", alpha=0.4, lw=0.9)[0] for i, part in enumerate(("train", "val"))]
+                lines = [
+                    axes.plot(epochs, curve[f"{part}_loss"], f"C{i}", alpha=0.4, lw=0.9)[0]
+                    for i, part in enumerate(("train", "val"))
+                ]
                 axes.plot(curve["epoch"], curve["val_loss"][curve["epoch"] - 1], "C1.")
             axes.legend(lines, ["training, with noise", "validation; a dot is the kept epoch"])
             axes.set(xlabel="Epoch", ylabel="Loss", ylim=(0, None))
@@ -107,3 +114,21 @@ def learning(curves: Sequence[dict[str, Any]]) -> dict[str, str]:
         return _svg(draw)
 
     return {f"Learning: {n}": chart(n) for n in dict.fromkeys(c["candidate"] for c in curves)}
+
+
+def dropping(faithfulness: dict[str, Any] | None) -> dict[str, str]:
+    """Return how the prediction falls as tiles are dropped, for each predicted class."""
+    if not faithfulness:
+        return {}
+
+    def chart(curves: dict[str, list[float]]) -> str:
+        def draw(axes: Axes) -> None:
+            for name, curve in curves.items():
+                axes.plot(faithfulness["shares"], curve, label=name)
+            axes.legend(title="Order of dropping")
+            axes.set(xlabel="Share of tiles dropped", ylabel="Mean probability", ylim=_UNIT)
+
+        return _svg(draw)
+
+    calls = faithfulness["by_call"].items()
+    return {f"{own['n']} slides called {name}": chart(own["curves"]) for name, own in calls}

@@ -27,16 +27,19 @@ class Card:
 
     @property
     def wrong(self) -> bool:
-        return bool(self.row.label and self.row.prediction) and self.row.label != self.row.prediction
+        return (
+            bool(self.row.label and self.row.prediction) and self.row.label != self.row.prediction
+        )
 
 
 def _address(data: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
 
 
-def _thumbnail(path: Path, most_bytes: int) -> str:
+def thumbnail(path: Path, most_bytes: int, longest_px: int = 200) -> str:
+    """Return a picture as a data address, made smaller until it fits."""
     with Image.open(path) as picture:
-        for edge in (200, 140, 96, 64, 32):
+        for edge in (longest_px, 140, 96, 64, 32):
             picture.thumbnail((edge, edge))
             picture.save(data := io.BytesIO(), "webp", quality=60, method=0)
             if data.tell() <= most_bytes:
@@ -45,14 +48,18 @@ def _thumbnail(path: Path, most_bytes: int) -> str:
 
 
 def cards(folder: Path, rows: list[Prediction]) -> list[Card]:
-    """Give every slide a thumbnail, and details first to mistakes, warnings and slides with regions."""
+    """Give every slide a thumbnail. Details go first to mistakes, warnings and regions."""
     found = [Card(row, Drawn.read(folder / row.slide_id)) for row in rows]
     pictured = [card for card in found if (folder / card.row.slide_id / "preview.jpg").exists()]
-    pictured.sort(key=lambda c: (not c.wrong, not c.row.warnings, not (c.drawn and c.drawn.regions)))
+    pictured.sort(
+        key=lambda c: (not c.wrong, not c.row.warnings, not (c.drawn and c.drawn.regions))
+    )
     room = _DETAILS_BYTES
     for card in pictured:
-        paths = [folder / card.row.slide_id / f"{name}.jpg" for name in ("preview", "for", "against")]
-        card.thumbnail = _thumbnail(paths[0], _THUMBNAILS_BYTES // len(pictured))
+        paths = [
+            folder / card.row.slide_id / f"{name}.jpg" for name in ("preview", "for", "against")
+        ]
+        card.thumbnail = thumbnail(paths[0], _THUMBNAILS_BYTES // len(pictured))
         room -= sum(path.stat().st_size for path in paths if path.exists())
         if room >= 0:
             card.details = {p.stem: _address(p.read_bytes(), "jpeg") for p in paths if p.exists()}

@@ -33,16 +33,19 @@ class Annotation(NamedTuple):
 
 
 def find_annotations(place: Path, ids: Iterable[str]) -> dict[str, Path]:
-    """Return each slide's file: `<id>.geojson`, `<id>.svs.xml` or the like, in a folder or alone."""
+    """Return each slide's file, such as `<id>.geojson` or `<id>.svs.xml`, in or at `place`."""
     if not place.exists():
         raise InputError(f"{place} does not exist. Give a folder of GeoJSON or XML annotations.")
     wanted = {slide_id.casefold(): slide_id for slide_id in ids}
     found: dict[str, Path] = {}
     for file in walk(place) if place.is_dir() else [place]:
         slide_id = wanted.get(file.stem.casefold()) or wanted.get(Path(file.stem).stem.casefold())
-        if slide_id and file.suffix.lower() in _SUFFIXES:
-            if found.setdefault(slide_id, file) != file:
-                raise InputError(f"{found[slide_id]} and {file} annotate one slide. Remove one.")
+        if (
+            slide_id
+            and file.suffix.lower() in _SUFFIXES
+            and found.setdefault(slide_id, file) != file
+        ):
+            raise InputError(f"{found[slide_id]} and {file} annotate one slide. Remove one.")
     if not found:
         raise InputError(
             f"No annotation file in {place} is named after a slide. "
@@ -80,8 +83,7 @@ def read_annotations(path: Path, origin: tuple[int, int] = (0, 0)) -> list[Annot
 
 def drawn_area(path: Path, plane: Plane, annotating: Annotating) -> BaseGeometry:
     """Return the union of a slide's annotations of the chosen classes. It may be empty."""
-    origin = plane.qupath_origin if annotating.qupath_origin == "bounds" else (0, 0)
-    found = read_annotations(path, origin)
+    found = read_annotations(path, plane.origin(annotating))
     wanted = {name.casefold() for name in annotating.region_classes}
     area = shapely.union_all([a.shape for a in found if not wanted or a.label.casefold() in wanted])
     if not area.is_empty and not area.intersects(shapely.box(0, 0, plane.width, plane.height)):

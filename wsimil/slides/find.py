@@ -56,7 +56,7 @@ class Source:
         return sum(stat.st_size for stat in stats), max(stat.st_mtime_ns for stat in stats)
 
     def fingerprint(self) -> str:
-        """Hash the content: all of a file up to 16 MB, else its size and 64 pieces spread over it."""
+        """Hash all of a file up to 16 MB, else its size and 64 pieces spread over it."""
         hashed = hashlib.sha256()
         for path in self.files():
             size = path.stat().st_size

@@ -39,7 +39,7 @@ class Stated(Record):
         return None
 
     def resolve(self, name: str, table_mpp: float | None, slide_mpp: float | None) -> float:
-        """Return the slide table's resolution, else a plausible one of the file, else the flag's."""
+        """Return the table's resolution, else a plausible one of the file, else the flag's."""
         problem = self.problem()
         if mpp := table_mpp or (slide_mpp if problem else self.mpp_x):
             return mpp

@@ -144,5 +144,7 @@ def all_or_nothing(
         else:
             results[name] = result
     if failed:
-        raise WsimilError(f"{failed} tasks of training failed. Finished members are kept: run again.")
+        raise WsimilError(
+            f"{failed} tasks of training failed. Finished members are kept: run again."
+        )
     return results

@@ -76,7 +76,7 @@ class _DrawJob:
 def draw_slides(
     out: Path, manifest: ResultsManifest, moved: Mapping[str, Source], compute: Compute
 ) -> tuple[ResultsManifest, dict[str, str]]:
-    """Draw every predicted slide. Returns the manifest with warnings, and the slides that failed."""
+    """Draw every predicted slide. Returns the manifest with warnings, and the failures."""
     jobs, notes, failed = {}, {}, {}
     for slide_id in (row.slide_id for row in manifest.slides if row.status == "done"):
         if not (result := SlideResult.read(out / slide_id)):

@@ -69,7 +69,9 @@ class MemberJob:
         for done, (path, candidate) in enumerate(self.files.items()):
             task.tick(share=done / len(self.files))
             if member_notes(path) is None:
-                trainer = Trainer(candidate, feeder, labels, self.fitting, int(seed.generate_state(1)[0]))
+                trainer = Trainer(
+                    candidate, feeder, labels, self.fitting, int(seed.generate_state(1)[0])
+                )
                 network, notes = fit(trainer, train, val, self.fitting.epochs, task.tick)
                 notes["logits"] = dict(zip(map(str, self.val), notes["logits"], strict=True))
                 save_member(path, network, feeder.mean, feeder.std, notes)

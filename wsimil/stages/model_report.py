@@ -1,7 +1,7 @@
-"""What training found: `predictions.csv`, `metrics.json` and `report.html` in the model's folder."""
+"""What training found: the model's `predictions.csv`, `metrics.json` and `report.html`."""
 
 import platform
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from typing import Any
@@ -43,7 +43,15 @@ class Study:
     def scored(self, probabilities: list[Floats]) -> Scored:
         """Give each slide of each fold its case's probabilities."""
         rows = [
-            (slide, case.patient, case.site, each.fold.name, case.label, p, call(p, each.thresholds))
+            (
+                slide,
+                case.patient,
+                case.site,
+                each.fold.name,
+                case.label,
+                p,
+                call(p, each.thresholds),
+            )
             for each, of_fold in zip(self.trained, probabilities, strict=True)
             for case, p in zip((self.work.cases[i] for i in each.fold.test), of_fold, strict=True)
             for slide in case.slides
@@ -103,7 +111,9 @@ def _baselines(study: Study) -> dict[str, Any]:
     means = np.array([moments.mean for moments in work.moments])
     found = {"mean_features": [baselines.mean_features(means, labels, f) for f in work.folds]}
     if len(set(sites)) > 1:
-        found["site_alone"] = [baselines.site_alone(sites, labels, f.seen, f.test) for f in work.folds]
+        found["site_alone"] = [
+            baselines.site_alone(sites, labels, f.seen, f.test) for f in work.folds
+        ]
     scored = {name: study.scored(probabilities) for name, probabilities in found.items()}
     return {
         name: estimate(each) | {"mean_over_folds": estimate(each, by_fold=True)["auc"]}
@@ -132,38 +142,47 @@ def _doubts(study: Study, scored: Scored, compared: dict[str, Any]) -> list[str]
         doubts.append(f"The same slide appears under two patients, which can leak: {some(twins)}.")
     stale = study.work.store.ledger.failures().keys() & set(scored.ids.tolist())
     if stale:
-        doubts.append(f"The latest run failed on {some(sorted(stale))}; earlier features were used.")
+        doubts.append(
+            f"The latest run failed on {some(sorted(stale))}; earlier features were used."
+        )
     if missing := len(study.failed) + len(study.cohort.absent):
         doubts.append(f"{missing} labelled slides have no features, and are not in the figures.")
     used = {i for fold in study.work.folds for i in (*fold.seen, *fold.test)}
     if unused := [case.id for i, case in enumerate(study.work.cases) if i not in used]:
-        doubts.append(f"{len(unused)} labelled cases are in none of the given splits: {some(unused)}.")
+        doubts.append(
+            f"{len(unused)} labelled cases are in none of the given splits: {some(unused)}."
+        )
     if sample := study.work.fitting.sample_tiles:
-        doubts.append(f"Training saw {sample} tiles of a bag at a time, which can lose small lesions.")
+        doubts.append(
+            f"Training saw {sample} tiles of a bag at a time, which can lose small lesions."
+        )
     return doubts
 
 
+def _features(study: Study) -> str:
+    card = study.manifest.encoder
+    if not card.digest:
+        return f"Features ({card.name}, {card.width} values a tile) came from another tool."
+    used = [study.bags[slide] for case in study.work.cases for slide in case.slides]
+    precisions = sorted({bag.features.precision for bag in used if bag.features.precision})
+    tissue = sorted({f"{bag.slide.tissue.min_tissue:.0%}" for bag in used if bag.slide.tissue})
+    return (
+        f"Tissue was cut into {describe(study.manifest.tiling)} (at least {some(tissue)} tissue), "
+        f"resized to {card.input_px} px and encoded with {card.source} ({card.name}, "
+        f"{card.width} values, {some(precisions)})."
+    )
+
+
 def _methods(study: Study) -> str:
-    work, manifest = study.work, study.manifest
-    splitting, fitting, card = study.chosen[Splitting], work.fitting, manifest.encoder
-    used = [study.bags[slide] for case in work.cases for slide in case.slides]
-    precisions = Counter(bag.features.precision for bag in used if bag.features.precision)
-    tissue = {bag.slide.tissue.min_tissue for bag in used if bag.slide.tissue}
-    features = f"Features ({card.name}, {card.width} values a tile) were imported from another tool."
-    if card.digest:
-        features = (
-            f"Tissue was cut into {describe(manifest.tiling)} (at least "
-            f"{some(f'{share:.0%}' for share in sorted(tissue))} tissue), resized to {card.input_px} px "
-            f"and encoded with {card.source} ({card.name}, {card.width} values, {some(precisions)})."
-        )
+    work, splitting = study.work, study.chosen[Splitting]
     given = splitting.splits or splitting.fold_column
     how = "given folds, checked for patients on both sides" if given else "stratified folds"
     networks = "; ".join(
-        f"{c.network} ({', '.join(f'{k} {v}' for k, v in c.options.items())}, input noise {c.noise:g})"
+        f"{c.network} ({', '.join(f'{k} {v}' for k, v in c.options.items())}, noise {c.noise:g})"
         for c in work.candidates.values()
     )
     choice = (
-        "Candidates whose validation loss was within two standard errors of the best were averaged. "
+        "Networks whose validation loss was within two standard errors of the best were averaged. "
         if study.chosen[Architecture].model == "auto"
         else ""
     )
@@ -174,14 +193,16 @@ def _methods(study: Study) -> str:
         else "Probabilities were not calibrated, and the likeliest class was called."
     )
     return (
-        f"{features} {len(used)} slides of {len({case.patient for case in work.cases})} patients, as "
-        f"one bag a {splitting.bag}, were split into {len(work.folds)} {how}, grouped by "
-        f"{splitting.group_by} (seed {splitting.seed}). Within each fold's training cases, "
-        f"{len(work.folds[0].members)} members of each network were fitted, each on standardised "
-        f"features and with validation cases set aside: {networks}. Training used AdamW (rate "
-        f"{fitting.learning_rate:g}, decay {fit.WEIGHT_DECAY:g}), a class-balanced loss and a running "
-        f"average of the weights, for at most {fitting.epochs} epochs, and kept the epoch with the "
-        f"lowest validation loss. {choice}{calibration} Test cases took no part in any of this. "
-        "Intervals are 95 % percentile intervals of 1,000 bootstrap samples of patients, and do not "
-        "include the variation of training itself. A patient's probability is the mean of their slides'."
+        f"{_features(study)} {sum(len(case.slides) for case in work.cases)} slides of "
+        f"{len({case.patient for case in work.cases})} patients, as one bag a {splitting.bag}, "
+        f"were split into {len(work.folds)} {how}, grouped by {splitting.group_by} (seed "
+        f"{splitting.seed}). Within each fold's training cases, {len(work.folds[0].members)} "
+        "members of each network were fitted, each on standardised features with Gaussian noise, "
+        f"and with validation cases set aside: {networks}. Training used AdamW (rate "
+        f"{work.fitting.learning_rate:g}, decay {fit.WEIGHT_DECAY:g}), a class-balanced loss and a "
+        f"running average of the weights, for at most {work.fitting.epochs} epochs, and kept the "
+        f"epoch with the lowest validation loss. {choice}{calibration} Test cases took no part in "
+        "any of this. Intervals are 95 % percentile intervals of 1,000 bootstrap samples of "
+        "patients, without the variation of training itself. A patient gets the mean probability "
+        "of their slides."
     )

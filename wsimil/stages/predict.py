@@ -62,9 +62,11 @@ def predict(
     if from_store and store:
         raise InputError("--store is for slides, and the source is a store already. Leave it out.")
     opened = Store(Path(places[0])) if from_store else None
-    ids = sorted(opened.ledger.asked()[0].union(opened.ids()) if opened else (s.id for s in sources))
+    ids = opened.known_ids() if opened else [source.id for source in sources]
     if reserved := [slide_id for slide_id in ids if slide_id.casefold() in RESERVED_IDS]:
-        raise InputError(f"The results need the name {some(reserved)} themselves. Rename that slide.")
+        raise InputError(
+            f"The results need the name {some(reserved)} themselves. Rename that slide."
+        )
     cohort = _cohort(Path(labels), ids, chosen[Labelling], manifest) if labels else None
     moved = {each.id: each for each in find_slides(slides)} if slides else {}
     failed: dict[str, str] = {}
@@ -130,9 +132,13 @@ def _embed(
         )
     held = Store(root).encoders() if (root / StoreManifest.FILE).exists() else {}
     if weights or card.name not in held:
-        found = identify(card.source, weights or (Path(card.weights) if card.weights else None), card.stage)
+        found = identify(
+            card.source, weights or (Path(card.weights) if card.weights else None), card.stage
+        )
         if differences := manifest.differences(None, found):
-            raise InputError(f"The weights here give {differences[0]}. Give the model's with --weights.")
+            raise InputError(
+                f"The weights here give {differences[0]}. Give the model's with --weights."
+            )
         card = found
     outcome = fill_store(root, sources, Tiling(**manifest.tiling.model_dump()), [card], chosen)
     return Store(root), outcome.failed

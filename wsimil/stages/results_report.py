@@ -50,7 +50,7 @@ def write_results(
                 f"Slides were classified by the ensemble {model.key} on features of "
                 f"{results.encoder}. Its calibration and thresholds were frozen in training, and "
                 "its own report has the settings. Intervals are 95 % percentile intervals of 1,000 "
-                "bootstrap samples of patients. A patient's probability is the mean of their slides'."
+                "bootstrap samples of patients. A patient gets the mean of their slides."
             ),
         }
         write_json(out / "metrics.json", metrics)
@@ -68,9 +68,11 @@ def rewrite_results(out: Path, results: ResultsManifest, failed: dict[str, str])
     """Write `predictions.csv`, the report and, last, `results.json`."""
     rows = [_row(row, results.classes) for row in results.slides]
     write_csv(out / "predictions.csv", list(rows[0]), rows)
-    scores = out / "metrics.json"
-    metrics = json.loads(scores.read_bytes()) if scores.exists() else None
-    write_results_report(out, results, metrics, _scored(results) if metrics else None)
+    metrics, evaluation = (
+        json.loads(path.read_bytes()) if path.exists() else None
+        for path in (out / "metrics.json", out / "evaluation.json")
+    )
+    write_results_report(out, results, metrics, _scored(results) if metrics else None, evaluation)
     results.write(out)
     done = sum(row.status == "done" for row in results.slides)
     log.info("Results for %d of %d slides: %s", done, len(rows), out / "report.html")
@@ -94,7 +96,15 @@ def _scored(results: ResultsManifest) -> Scored | None:
     rows = [row for row in rows if row.fold] or rows
     index = results.classes.index
     cells = [
-        (r.slide_id, r.patient_id or r.slide_id, r.site, r.fold, index(r.label), r.probabilities, index(r.prediction))
+        (
+            r.slide_id,
+            r.patient_id or r.slide_id,
+            r.site,
+            r.fold,
+            index(r.label),
+            r.probabilities,
+            index(r.prediction),
+        )
         for r in rows
     ]
     return Scored(*map(np.array, zip(*cells, strict=True))) if cells else None
@@ -105,15 +115,21 @@ def _doubts(results: ResultsManifest, cohort: Cohort | None) -> list[str]:
         return [r.slide_id for r in results.slides if any(w.startswith(start) for w in r.warnings)]
 
     kinds = {
-        "slides, or their patients, were seen in training, which flatters a result": having("seen in"),
-        "slides are unlike the training slides, so their predictions are less sure": having("unlike"),
+        "slides, or their patients, were seen in training, which flatters a result": having(
+            "seen in"
+        ),
+        "slides are unlike the training slides, so their predictions are less sure": having(
+            "unlike"
+        ),
         "slides have no prediction": [r.slide_id for r in results.slides if r.status == "failed"],
         "labelled slides were not found": cohort.absent if cohort else [],
     }
     return [f"{len(ids)} {what}: {some(ids)}." for what, ids in kinds.items() if ids]
 
 
-def _write_patients(path: Path, results: ResultsManifest, thresholds: dict[str, list[float]]) -> None:
+def _write_patients(
+    path: Path, results: ResultsManifest, thresholds: dict[str, list[float]]
+) -> None:
     slides = defaultdict(list)
     for row in results.slides:
         if row.patient_id:
@@ -122,7 +138,10 @@ def _write_patients(path: Path, results: ResultsManifest, thresholds: dict[str, 
     for patient, own in slides.items():
         done, labels = [r for r in own if r.status == "done"], {r.label for r in own} - {""}
         cells: dict[str, Any] = {"patient_id": patient, "n_slides": len(done)}
-        cells |= {"n_failed": len(own) - len(done), "label": min(labels) if len(labels) == 1 else ""}
+        cells |= {
+            "n_failed": len(own) - len(done),
+            "label": min(labels) if len(labels) == 1 else "",
+        }
         if done:
             p = np.mean([r.probabilities for r in done], 0)
             cells["prediction"] = results.classes[call(p, thresholds[done[0].fold])]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from wsimil import settings as groups
 from wsimil.cluster.connect import shared
+from wsimil.cohort.plan import plan
 from wsimil.errors import InputError, WsimilError
 from wsimil.settings import Architecture, Compute, Drawing, PathLike, Settings, Tiling
 from wsimil.slides.find import Slides, find_slides
@@ -13,7 +14,7 @@ from wsimil.stages.embed import encoders, fill_store
 from wsimil.stages.heatmap import checked_drawing
 from wsimil.stages.outcome import Outcome
 from wsimil.stages.predict import predict
-from wsimil.stages.train import plan, train
+from wsimil.stages.train import train
 from wsimil.training.candidates import candidates
 
 

@@ -4,7 +4,7 @@ import json
 import logging
 import shutil
 from collections.abc import Collection
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +14,14 @@ from filelock import FileLock, Timeout
 from wsimil import settings as groups
 from wsimil.cluster.connect import shared
 from wsimil.cluster.task import Failure
-from wsimil.cohort.cohort import Case, Cohort, load_cohort, make_cases, order_classes
-from wsimil.cohort.splits import Fold, make_folds
-from wsimil.errors import InputError, SlideError
+from wsimil.cohort.plan import Plan, plan
+from wsimil.errors import InputError, SlideError, some
 from wsimil.files import digest
 from wsimil.settings import (
     Architecture,
     Compute,
     Features,
     Fitting,
-    Labelling,
     PathLike,
     Settings,
     Splitting,
@@ -44,28 +42,6 @@ log = logging.getLogger(__name__)
 _SLIDES_A_SURVEY = 50
 
 
-@dataclass(frozen=True)
-class Plan:
-    """A cohort's classes, cases and folds."""
-
-    cohort: Cohort
-    classes: list[str]
-    cases: list[Case]
-    folds: list[Fold]
-
-
-def plan(labels: Path, slide_ids: Collection[str], chosen: Settings, lost: Collection[str] = ()) -> Plan:
-    """Match labels to slides and split them, leaving the `lost` out; or refuse, saying why."""
-    splitting = chosen[Splitting]
-    cohort = load_cohort(labels, slide_ids, chosen[Labelling], splitting.fold_column)
-    classes = order_classes(cohort, splitting.positive)
-    usable = {slide: entry for slide, entry in cohort.labelled.items() if slide not in lost}
-    if not usable:
-        raise InputError("No labelled slide has features. `wsimil status` says why.")
-    cases = make_cases(usable, classes, splitting.bag)
-    return Plan(cohort, classes, cases, make_folds(cases, classes, splitting))
-
-
 def train(
     store: PathLike,
     *,
@@ -82,7 +58,7 @@ def train(
     candidates(chosen[Architecture])
     opened = Store(Path(store))
     card = opened.encoder(chosen[Features].encoder)
-    known = opened.ledger.asked()[0].union(opened.ids())
+    known = opened.known_ids()
     bags, lost = _open_bags(opened, card, known)
     first = plan(Path(labels), known, chosen, lost)
     if (out / ModelManifest.FILE).exists():
@@ -90,10 +66,7 @@ def train(
     elif out.is_dir() and any(out.glob("*.json")) and not (out / "members").exists():
         raise InputError(f"{out} holds something other than a model. Choose another folder.")
     with logged(out, "train"):
-        for note in first.cohort.notes:
-            log.info("%s", note)
-        for note in first.cohort.left_over:
-            log.warning("%s", note)
+        first.cohort.tell()
         try:
             with FileLock(out / ".lock", timeout=0):
                 return _train(opened, card, bags, lost, first, Path(labels), out, chosen)
@@ -129,20 +102,26 @@ def _train(
         versions = [bags[slide].version for case in plan.cases for slide in case.slides]
         cases, folds = ([asdict(x) for x in each] for each in (plan.cases, plan.folds))
         recipes = {name: asdict(candidate) for name, candidate in tried.items()}
-        return digest(card.name, versions, plan.classes, cases, folds, recipes, fitting.model_dump(), seed)
+        return digest(
+            card.name, versions, plan.classes, cases, folds, recipes, fitting.model_dump(), seed
+        )
 
     if outcome := _finished(out, key_of(planned)):
         log.info("%s is already trained on these slides with these settings.", out)
         return _with_failures(outcome, planned, lost)
     if fitting.sample_tiles:
-        log.warning("Training sees %d tiles of a bag at a time, and may miss small lesions.", fitting.sample_tiles)
+        log.warning(
+            "Training sees %d tiles of a bag at a time, and may miss small lesions.",
+            fitting.sample_tiles,
+        )
     slides = [slide for case in planned.cases for slide in case.slides]
     with shared(chosen[Compute], "model", sum(len(f.members) for f in planned.folds)) as compute:
         moments, damaged = _survey(store, card, slides, compute)
         if damaged:
             lost = lost | damaged
             planned = plan(labels, bags.keys() | lost.keys(), chosen, lost)
-        _announce(planned, list(tried))
+        for line in (*planned.describe(), f"Training {some(tried)}."):
+            log.info("%s", line)
         by_case = [Moments.pooled([moments[s] for s in case.slides]) for case in planned.cases]
         work = CrossValidation(
             *(store, card.name, out, key_of(planned), planned.cases, by_case, planned.folds),
@@ -153,7 +132,9 @@ def _train(
     manifest = _manifest(work, planned, trained, card, bags, moments, chosen)
     failed = {s: cause for s, cause in lost.items() if s in planned.cohort.labelled}
     (out / ModelManifest.FILE).unlink(missing_ok=True)
-    write_findings(Study(work, planned.cohort, manifest, trained, probabilities, bags, failed, chosen))
+    write_findings(
+        Study(work, planned.cohort, manifest, trained, probabilities, bags, failed, chosen)
+    )
     manifest.write(out)
     _tidy(out, manifest)
     outcome = _finished(out, manifest.key)
@@ -171,19 +152,6 @@ def _survey(
     return (
         {slide: result for slide, result in found.items() if isinstance(result, Moments)},
         {slide: result for slide, result in found.items() if isinstance(result, str)},
-    )
-
-
-def _announce(planned: Plan, tried: list[str]) -> None:
-    counts = np.bincount([case.label for case in planned.cases])
-    said = ", ".join(f"{n} {name}" for name, n in zip(planned.classes, counts, strict=True))
-    positive = f" The positive class is {planned.classes[1]}." if len(counts) == 2 else ""
-    log.info("Training %s on %d bags: %s.%s", ", ".join(tried), len(planned.cases), said, positive)
-    log.info(
-        "Leakage check: none of the %d patients is on two sides of any of the %d folds. "
-        "A patient who is tested in one fold trains in the others, which is no leak.",
-        len({case.patient for case in planned.cases}),
-        len(planned.folds),
     )
 
 
@@ -246,7 +214,9 @@ def _finished(out: Path, key: str) -> Outcome | None:
         metrics: dict[str, Any] = json.loads((out / "metrics.json").read_bytes())
     except (InputError, FileNotFoundError, ValueError):
         return None
-    if manifest.key != key or not all((out / n).exists() for n in ("report.html", "predictions.csv")):
+    if manifest.key != key or not all(
+        (out / n).exists() for n in ("report.html", "predictions.csv")
+    ):
         return None
     return Outcome(out, metrics.pop("predictions"), {}, metrics, out / "report.html")
 

@@ -66,6 +66,8 @@ class EncoderCard(Record):
     input_px: int | None = None
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
+    tiles: str | None = None
+    """For an import: the size of its tiles, in the other tool's terms."""
 
 
 class FeatureRecord(Record):
@@ -78,5 +80,7 @@ class FeatureRecord(Record):
     min_focus: float | None = None
     dropped: dict[str, list[int]] = {}
     """Rows that were left out, by reason. They hold NaN."""
+    imported_from: str | None = None
+    """Changes with the imported file's path, size and time."""
     checksum: str = ""
     """Of the values, so that a model or a result knows when its features have changed."""

@@ -72,6 +72,14 @@ class Store:
         """Return the slides that have been tiled or imported."""
         return sorted(path.stem for path in self.root.glob("[!.]*.zarr"))
 
+    def known_ids(self) -> list[str]:
+        """Return those, and the slides that were asked for and have failed or are left."""
+        return sorted(self.ledger.asked()[0].union(self.ids()))
+
+    def encoders_of(self, slide_id: str) -> set[str]:
+        """Return the names of a slide's features."""
+        return {path.name for path in (self._group(slide_id) / "features").glob("*/")}
+
     def slide(self, slide_id: str) -> SlideRecord | None:
         """Return a slide's record, unless it is absent or damaged."""
         try:
@@ -174,7 +182,7 @@ class FeatureWriter:
         self._hash = hashlib.sha256()
 
     def append(self, rows: NDArray[np.floating], dropped: Iterable[int] = ()) -> None:
-        """Add the next rows. Those at the positions `dropped` become NaN; the rest must be finite."""
+        """Add the next rows. Those at `dropped` become NaN; the rest must be finite."""
         with np.errstate(over="ignore"):
             values = rows.astype(np.float16, order="C")
         values[holes := list(dropped)] = 0

@@ -68,6 +68,11 @@ def find_tissue(pixels: Pixels, *, keep_pen: bool = False) -> Found:
     return Found(tissue & ~_small(tissue, _SMALLEST_PIECE), pen)
 
 
+def stained_share(pixels: Pixels) -> float:
+    """Return roughly how much of a picture at any scale is tissue."""
+    return float((np.ptp(pixels * (245 / _glass(pixels)), axis=2) > 14).mean())
+
+
 def _sample(pixels: Pixels) -> NDArray[np.int16]:
     step = max(1, round((pixels.size / 3e5) ** 0.5))
     return pixels[::step, ::step].reshape(-1, 3).astype(np.int16)

@@ -39,7 +39,9 @@ def assess(
 ) -> dict[str, Any]:
     """Judge one prediction for each slide. `thresholds` are by fold, and were fitted elsewhere."""
     patients = by_patient(scored, thresholds)
-    folds, sites = ([n for n in dict.fromkeys(x.tolist()) if n] for x in (scored.folds, scored.sites))
+    folds, sites = (
+        [n for n in dict.fromkeys(x.tolist()) if n] for x in (scored.folds, scored.sites)
+    )
     confusion = np.zeros((len(classes), len(classes)), int)
     np.add.at(confusion, (scored.labels, scored.called), 1)
     metrics = {
@@ -103,7 +105,9 @@ def _doubts(metrics: dict[str, Any], scored: Scored, classes: Sequence[str]) -> 
             "(--group-by site), or slides from new sites, show what holds elsewhere."
         )
     counts = Counter(label for _, label in set(zip(scored.patients, scored.labels, strict=True)))
-    if few := [f"{counts[c]} for {name}" for c, name in enumerate(classes) if counts[c] < _FEW_PATIENTS]:
+    if few := [
+        f"{counts[c]} for {name}" for c, name in enumerate(classes) if counts[c] < _FEW_PATIENTS
+    ]:
         doubts.append(f"There are few patients ({', '.join(few)}), so the figures are rough.")
     if auc and auc["low"] == 1:
         doubts.append(
@@ -120,7 +124,9 @@ def summary(metrics: dict[str, Any], on: str) -> str:
     if not (auc := found["auc"]):
         right = np.trace(metrics["confusion"]) / np.sum(metrics["confusion"])
         return f"{words} calls {right:.0%} rightly."
-    words += f" has an AUC of {auc['value']:.3f} (95 % interval {auc['low']:.3f} to {auc['high']:.3f})."
+    words += (
+        f" has an AUC of {auc['value']:.3f} (95 % interval {auc['low']:.3f} to {auc['high']:.3f})."
+    )
     if len(metrics["classes"]) > 2:
         right = found["balanced_accuracy"]["value"]
         return f"{words} Averaged over the classes, it calls {right:.0%} of slides rightly."

@@ -28,14 +28,16 @@ def mean_features(means: Floats, labels: Labels, fold: Fold) -> Floats:
 
     def inner_loss(strength: float) -> float:
         classes = range(labels.max() + 1)
-        losses = (log_loss(labels[v], predict(t, v, strength), labels=classes) for t, v in fold.members)
+        losses = (
+            log_loss(labels[v], predict(t, v, strength), labels=classes) for t, v in fold.members
+        )
         return float(sum(losses))
 
     return predict(fold.seen, fold.test, min(_STRENGTHS, key=inner_loss))
 
 
 def site_alone(sites: Texts, labels: Labels, train: Sequence[int], test: Sequence[int]) -> Floats:
-    """Predict each test case by the class frequencies of its site, drawn towards the overall ones."""
+    """Predict each test case by its site's class frequencies, drawn towards the overall ones."""
     truth = np.eye(labels.max() + 1)[labels[list(train)]]
     counts = (sites[list(test), None] == sites[list(train)]) @ truth + truth.mean(0)
     return np.asarray(counts / counts.sum(1, keepdims=True))

@@ -22,7 +22,7 @@ AUTO = {"minet": Candidate("minet"), "gattnet": Candidate("gattnet")}
 
 
 def candidates(architecture: Architecture) -> dict[str, Candidate]:
-    """Return the candidates by name, with every option spelt out, so that a saved model stays as it is."""
+    """Return the candidates by name. Options are spelt out, so a saved model outlives defaults."""
     name = architecture.model
     given = {k: v for k, v in architecture.given().items() if k != "model" and v != ()}
     flags = {key: f"--{key.replace('_', '-')}" for key in given}

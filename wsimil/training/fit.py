@@ -39,7 +39,7 @@ def pool(network: Network, bags: list[Loaded]) -> list[Summary]:
 
 
 class _Noise:
-    """Gaussian noise, cut at random from one long draw: fresh numbers cost more than the network."""
+    """Gaussian noise, cut from one long draw: fresh numbers cost more than the network."""
 
     def __init__(self, strength: float, width: int, rng: np.random.Generator) -> None:
         self._strength, self._rng = strength, rng
@@ -61,7 +61,9 @@ class _Noise:
         x = load()
         self._draw = self._draw.to(x)
         noisy = torch.empty_like(x)
-        for index, (rows, out) in enumerate(zip(x.split(self._rows), noisy.split(self._rows), strict=True)):
+        for index, (rows, out) in enumerate(
+            zip(x.split(self._rows), noisy.split(self._rows), strict=True)
+        ):
             start = (seed * (2 * index + 1)) % (len(self._draw) // 2)
             torch.add(rows, self._draw[start : start + rows.numel()].view_as(rows), out=out)
         return noisy
@@ -83,17 +85,27 @@ class Trainer:
     """A network in training, and the running average of its weights, which is what is kept."""
 
     def __init__(
-        self, candidate: Candidate, feeder: Feeder, labels: Sequence[int], fitting: Fitting, seed: int
+        self,
+        candidate: Candidate,
+        feeder: Feeder,
+        labels: Sequence[int],
+        fitting: Fitting,
+        seed: int,
     ) -> None:
         torch.manual_seed(seed)
         self._rng = np.random.default_rng(seed)
         self._feeder, self._fitting = feeder, fitting
         self._labels = torch.tensor(labels, device=feeder.device)
         make = NETWORKS[candidate.network]
-        self.network = make(len(feeder.mean), max(labels) + 1, **candidate.options).to(feeder.device)
+        self.network = make(len(feeder.mean), max(labels) + 1, **candidate.options).to(
+            feeder.device
+        )
         self.average = copy.deepcopy(self.network).eval().requires_grad_(False)
         self._noise = _Noise(candidate.noise, len(feeder.mean), self._rng)
-        self._weights, self._averages = list(self.network.parameters()), list(self.average.parameters())
+        self._weights, self._averages = (
+            list(self.network.parameters()),
+            list(self.average.parameters()),
+        )
         self._optimiser = torch.optim.AdamW(
             self._weights, fitting.learning_rate, weight_decay=WEIGHT_DECAY, fused=True
         )
@@ -140,7 +152,11 @@ class Trainer:
 
 
 def fit(
-    trainer: Trainer, train: Sequence[int], val: Sequence[int], epochs: int, tick: Callable[[], None]
+    trainer: Trainer,
+    train: Sequence[int],
+    val: Sequence[int],
+    epochs: int,
+    tick: Callable[[], None],
 ) -> tuple[Network, dict[str, Any]]:
     """Return the network of the best epoch, and notes: its validation logits and the curves."""
     notes: dict[str, Any] = {"train_loss": [], "val_loss": []}

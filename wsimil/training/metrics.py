@@ -47,7 +47,9 @@ def _ranking(score: Floats, positive: NDArray[np.bool_], weights: Floats) -> tup
     """Return the AUC and the average precision for each row of weights."""
     order = np.argsort(-score, kind="stable")
     ties = np.flatnonzero(np.r_[True, np.diff(score[order]) != 0])
-    hits, misses = (np.add.reduceat((weights * s)[:, order], ties, 1) for s in (positive, ~positive))
+    hits, misses = (
+        np.add.reduceat((weights * s)[:, order], ties, 1) for s in (positive, ~positive)
+    )
     found, wrong = hits.cumsum(1), misses.cumsum(1)
     auc = (misses * (found - hits / 2)).sum(1) / (found[:, -1] * wrong[:, -1])
     precision = (hits * found / np.maximum(found + wrong, 1e-9)).sum(1) / found[:, -1]

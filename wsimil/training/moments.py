@@ -1,4 +1,4 @@
-"""The mean and spread of features: of a bag, of a training set, and of the slides that were seen."""
+"""The mean and spread of features: of a bag, a training set, and the slides that were seen."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

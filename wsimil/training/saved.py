@@ -76,10 +76,14 @@ class ModelManifest(Manifest):
         if card.name != self.encoder.name:
             fields = ("width", "stage", "digest", "input_px", "mean", "std")
             pairs = {name: (getattr(card, name), getattr(self.encoder, name)) for name in fields}
-            detail = "".join(f"; {n} {a}, not {b}" for n, (a, b) in pairs.items() if a and b and a != b)
+            detail = "".join(
+                f"; {n} {a}, not {b}" for n, (a, b) in pairs.items() if a and b and a != b
+            )
             found.append(f"the encoder {card.name}, not {self.encoder.name}{detail}")
         elif card.width != self.encoder.width:
             found.append(f"{card.width} values a tile, not {self.encoder.width}")
+        if card.tiles and self.encoder.tiles and card.tiles != self.encoder.tiles:
+            found.append(f"tiles of {card.tiles}, not {self.encoder.tiles}")
         return found
 
     def check_files(self, folder: Path) -> None:

@@ -1,0 +1,44 @@
+"""`wsimil view`: a zoomable viewer for a results folder, on loopback."""
+
+import logging
+import secrets
+import webbrowser
+from contextlib import suppress
+from pathlib import Path
+
+import waitress
+
+from wsimil.errors import InputError
+from wsimil.settings import PathLike
+from wsimil.slides.find import Slides, find_slides
+from wsimil.viewer.app import make_app
+from wsimil.viewer.review import Review
+
+_MOST_BODY_BYTES = 2**17
+
+
+def view(
+    results: PathLike, *, slides: Slides | None = None, port: int = 0, browser: bool = True
+) -> None:
+    """Serve the viewer until interrupted, and print its link. Port 0 is any free one."""
+    moved = {each.id: each for each in find_slides(slides)} if slides else {}
+    review, token = Review(Path(results).absolute(), moved), secrets.token_urlsafe(24)
+    # A screenful of tiles always queues, which waitress would warn about.
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+    try:
+        server = waitress.create_server(
+            make_app(review, token),
+            host="127.0.0.1",
+            port=port,
+            threads=6,
+            max_request_body_size=_MOST_BODY_BYTES,
+        )
+    except OSError as error:
+        raise InputError(f"Port {port} cannot be used: {error.strerror}. Choose another.") from None
+    link = f"http://127.0.0.1:{server.effective_port}/?token={token}"
+    print(f"The viewer is at {link}\nKeep that link to yourself. Ctrl-C stops it.", flush=True)
+    if browser:
+        webbrowser.open(link)
+    with suppress(KeyboardInterrupt):
+        server.run()
+    server.close()

@@ -1,0 +1,1 @@
+"""The zoomable viewer, in which a pathologist reviews regions."""

@@ -1,0 +1,99 @@
+"""The viewer's routes. Every request needs the token, and a loopback name as its Host."""
+
+import io
+import secrets
+
+from flask import Flask, Response, abort, jsonify, render_template, request, send_from_directory
+from pydantic import ValidationError
+from xstatic.pkg import leaflet
+
+from wsimil.errors import WsimilError
+from wsimil.viewer.review import TILE_PX, Review
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",  # slides are patient data, and stay out of the browser's cache
+}
+_SQUARE = "<int(signed=True, min=-16, max=0):zoom>/<int:column>/<int:row>"
+
+
+def make_app(review: Review, token: str) -> Flask:
+    """Return the web application for one results folder."""
+    app = Flask(__name__)
+    # Any port will do, since an SSH tunnel may have another.
+    app.config["TRUSTED_HOSTS"] = ["127.0.0.1", "localhost"]
+    app.json.sort_keys = False  # type: ignore[attr-defined]
+
+    @app.before_request
+    def needs_token() -> None:
+        if not secrets.compare_digest(request.args.get("token", "").encode(), token.encode()):
+            abort(403, "Open the link that `wsimil view` printed when it started.")
+
+    @app.after_request
+    def with_headers(response: Response) -> Response:
+        response.headers.update(_HEADERS)
+        return response
+
+    for kind, status in (
+        (WsimilError, 409),
+        (OSError, 507),
+        (LookupError, 404),
+        (ValidationError, 400),
+    ):
+        app.register_error_handler(kind, lambda e, code=status: (jsonify(error=str(e)), code))
+
+    @app.get("/")
+    def page() -> str:
+        return render_template("viewer.html", token=token, name=review.folder.name)
+
+    @app.get("/leaflet/<name>")
+    def library(name: str) -> Response:
+        return send_from_directory(leaflet.BASE_DIR, name)
+
+    @app.get("/slides")
+    def worklist() -> Response:
+        return jsonify(review.worklist())
+
+    @app.get("/slides/<int:index>")
+    def slide(index: int) -> Response:
+        return jsonify(review.slide(index).describe())
+
+    @app.get(f"/slides/<int:index>/tissue/{_SQUARE}")
+    @app.get(f"/slides/<int:index>/maps/<kind>/{_SQUARE}")
+    def square(index: int, zoom: int, column: int, row: int, kind: str | None = None) -> Response:
+        opened, span = review.slide(index), TILE_PX * 2**-zoom
+        width, height = opened.tiles.plane.whole[2:]
+        if column * span >= width or row * span >= height or span > 2 * max(width, height, TILE_PX):
+            abort(404)
+        data, coding = io.BytesIO(), "png" if kind else "jpeg"
+        opened.picture(kind, zoom, column, row).save(data, coding, quality=90, compress_level=1)
+        return Response(data.getvalue(), mimetype=f"image/{coding}")
+
+    @app.get("/slides/<int:index>/values/<int:x>/<int:y>")
+    def values(index: int, x: int, y: int) -> Response:
+        return jsonify(review.slide(index).values_at(x, y))
+
+    @app.put("/slides/<int:index>/regions/<region_id>")
+    def mark(index: int, region_id: str) -> Response:
+        if not isinstance(said := request.get_json(), dict):
+            abort(400)
+        review.mark(index, region_id, said.get("verdict"), said.get("note", ""))
+        return jsonify(saved=True)
+
+    @app.get("/verdicts.csv")
+    def table() -> Response:
+        return send_from_directory(review.folder, "verdicts.csv", as_attachment=True)
+
+    @app.get("/slides/<int:index>/verdicts.geojson")
+    def outlines(index: int) -> Response:
+        slide_id = review.manifest.slides[index].slide_id
+        return send_from_directory(
+            review.folder,
+            f"{slide_id}/verdicts.geojson",
+            as_attachment=True,
+            download_name=f"{slide_id}.geojson",
+        )
+
+    return app

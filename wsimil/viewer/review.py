@@ -1,0 +1,133 @@
+"""What the viewer shows of a results folder, and what it writes there. No HTTP is here."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from wsimil.errors import SlideError
+from wsimil.geometry import Frame
+from wsimil.heatmaps.drawing import Drawn, place
+from wsimil.heatmaps.locate import locate
+from wsimil.heatmaps.maps import Map, available, gradient
+from wsimil.heatmaps.raster import paint
+from wsimil.heatmaps.regions import Region, find_regions
+from wsimil.heatmaps.results import Placed, ResultsManifest, SlideResult
+from wsimil.heatmaps.verdicts import Verdict, read_verdicts, record_verdict
+from wsimil.slides.find import Source
+from wsimil.slides.slide import Slide
+
+TILE_PX = 256
+
+
+@dataclass(frozen=True)
+class OpenResult:
+    """One slide, with its result."""
+
+    folder: Path
+    result: SlideResult
+    tiles: Placed
+    slide: Slide
+    name: str
+    """The class that its maps and regions are for."""
+
+    @cached_property
+    def maps(self) -> dict[str, Map]:
+        return {k: Map.of(self.tiles.columns, k, self.name) for k in available(self.tiles.columns)}
+
+    @cached_property
+    def _found(self) -> list[Region]:
+        return find_regions(self.tiles, self.name, called=self.result.prediction == self.name)
+
+    def regions(self) -> dict[str, Region]:
+        """Return today's regions, and after them the earlier ones that have a verdict."""
+        earlier = {key: verdict.region for key, verdict in read_verdicts(self.folder).items()}
+        found = {region.id: region for region in self._found}
+        return found | {key: region for key, region in earlier.items() if key not in found}
+
+    def describe(self) -> dict[str, Any]:
+        """Return all that the page needs to show the slide."""
+        verdicts, plane = read_verdicts(self.folder), self.tiles.plane
+        return {
+            "bounds": plane.scanned,
+            "mpp": plane.mpp,
+            "edge": self.tiles.edge,
+            "maps": [
+                {"kind": kind, "title": m.title, "meaning": m.meaning, "low": m.low, "high": m.high}
+                | {"gradient": gradient(signed=m.low < 0)}
+                for kind, m in self.maps.items()
+            ],
+            "regions": [
+                region.model_dump()
+                | {"earlier": region not in self._found, "verdict": None, "note": ""}
+                | (verdicts[key].model_dump(include={"verdict", "note"}) if key in verdicts else {})
+                for key, region in self.regions().items()
+            ],
+        }
+
+    def picture(self, kind: str | None, zoom: int, column: int, row: int) -> Image.Image:
+        """Return one square of the tissue, or of a map. Zoom 0 is level 0, and -1 is half that."""
+        span = TILE_PX * 2**-zoom
+        frame = Frame(column * span, row * span, 2**-zoom, TILE_PX, TILE_PX)
+        if kind is None:
+            return Image.fromarray(self.slide.picture(frame)[0])
+        values = paint(frame, self.tiles.coords, self.tiles.edge, self.maps[kind].values)
+        return Image.fromarray(self.maps[kind].colours(values))
+
+    def values_at(self, x: int, y: int) -> dict[str, float]:
+        """Return each map's value at a level-0 point: the mean of the tiles over it, as drawn."""
+        offsets = np.array([x, y]) - self.tiles.coords
+        over = ((offsets >= 0) & (offsets < self.tiles.edge)).all(1)
+        return {m.title: m.values[over].mean() for m in self.maps.values()} if over.any() else {}
+
+
+class Review:
+    """A results folder. Slides are known only by their position in it, never by a path."""
+
+    def __init__(self, folder: Path, moved: Mapping[str, Source]) -> None:
+        self.folder, self._moved = folder, moved
+        self.manifest = ResultsManifest.read(folder)
+        self._opened = lru_cache(maxsize=4)(self._open)
+
+    def worklist(self) -> list[dict[str, Any]]:
+        """Return a row for each slide."""
+        rows = []
+        for row in self.manifest.slides:
+            drawn = Drawn.read(self.folder / row.slide_id)
+            marked = {k for k, v in read_verdicts(self.folder / row.slide_id).items() if v.verdict}
+            ids = {region.id for region in drawn.regions} if drawn else marked
+            p = dict(zip(self.manifest.classes, row.probabilities, strict=False))
+            rows.append(
+                row.model_dump(include={"slide_id", "prediction", "label", "warnings"})
+                | {"probability": p.get(row.prediction)}
+                | {"regions": len(ids), "marked": len(ids & marked)}
+            )
+        return rows
+
+    def slide(self, index: int) -> OpenResult:
+        """Return a slide, opened anew if it has been predicted again."""
+        row = self.manifest.slides[index]
+        if row.status == "failed":
+            raise SlideError(f"It has no prediction: {row.warnings[0]}")
+        return self._opened(row.slide_id, SlideResult.require(self.folder / row.slide_id).key)
+
+    def _open(self, slide_id: str, _key: str) -> OpenResult:
+        folder = self.folder / slide_id
+        result = locate(SlideResult.require(folder), self._moved.get(slide_id))
+        if not (result.path and Path(result.path).exists()):
+            raise SlideError("The slide's file was not found. Start the viewer with --slides.")
+        name = self.manifest.drawing.show_class or result.usual_class
+        return OpenResult(folder, result, place(folder, result), Slide(Path(result.path)), name)
+
+    def mark(self, index: int, region_id: str, verdict: Any, note: Any) -> None:
+        """Save what was said of a region."""
+        opened, now = self.slide(index), datetime.now(UTC).isoformat(timespec="seconds")
+        said = Verdict(region=opened.regions()[region_id], verdict=verdict, note=note, time=now)
+        origin = opened.tiles.plane.origin(self.manifest.drawing)
+        every = (row.slide_id for row in self.manifest.slides)
+        record_verdict(self.folder, opened.result.slide_id, said, origin, every)
