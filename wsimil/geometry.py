@@ -85,7 +85,7 @@ class Frame:
 
     def to_level0(self, points: ArrayLike) -> NDArray[np.float64]:
         """Convert (x, y) points in this frame's pixels to level 0."""
-        return np.asarray(points, np.float64) * self.downsample + np.array([self.x, self.y])
+        return np.asarray(np.asarray(points) * self.downsample + (self.x, self.y), np.float64)
 
     def spans(self, coords: Coords, edge: int) -> tuple[Coords, Coords]:
         """Return each tile's first pixel and the one past its last: at least one, if in frame."""

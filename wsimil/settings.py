@@ -255,11 +255,16 @@ class Compute(Group):
     client: Any = None
 
 
-TILE = (Tiling, Tissue, Intake, Annotating, Sharing, Compute)
-EMBED = (*TILE, Encoding, Inference)
-TRAIN = (Features, Labelling, Splitting, Architecture, Fitting, Compute)
-PREDICT = (Tissue, Intake, Annotating, Inference, Labelling, Drawing, Compute)
-RUN = tuple(group for group in dict.fromkeys((*EMBED, *TRAIN, *PREDICT)) if group is not Sharing)
+Groups = tuple[type[Group], ...]
+# Each command's settings, under its name.
+TILE: Groups = (Tiling, Tissue, Intake, Annotating, Sharing, Compute)
+EMBED: Groups = (*TILE, Encoding, Inference)
+TRAIN: Groups = (Features, Labelling, Splitting, Architecture, Fitting, Compute)
+PREDICT: Groups = (Tissue, Intake, Annotating, Inference, Labelling, Drawing, Compute)
+RUN: Groups = tuple(
+    group for group in dict.fromkeys(EMBED + TRAIN + PREDICT) if group is not Sharing
+)
+DEMO = RUN
 CHECK = (Tiling, Tissue, Resolution, Labelling, Splitting, Compute)
 HEATMAP = (Drawing, Compute)
 FETCH = (Encoding, Inference)
@@ -276,7 +281,7 @@ class Settings:
 
     def __init__(
         self,
-        groups: tuple[type[Group], ...],
+        groups: Groups,
         config: PathLike | None,
         keywords: Mapping[str, object],
     ) -> None:
@@ -324,7 +329,7 @@ def _read_config(path: Path) -> dict[str, object]:
         pairs = [(str(key.value), loader.construct_object(node, True)) for key, node in root.value]
     except (OSError, UnicodeError, RecursionError, yaml.YAMLError) as error:
         raise InputError(f"{path} cannot be read as UTF-8 YAML: {error}") from None
-    known = {name for group in (*RUN, Sharing) for name in group.model_fields} - {"client"}
+    known = {name for group in EMBED + RUN for name in group.model_fields} - {"client"}
     values: dict[str, object] = {}
     for key, value in pairs:
         name = key.strip().lower().lstrip("-").replace("-", "_").replace(" ", "_")

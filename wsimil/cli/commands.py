@@ -1,8 +1,9 @@
 """The commands. Each hands its arguments to the function of the same name in `wsimil`."""
 
 import json
+import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,9 +11,7 @@ import typer
 from typer import Argument, Option
 
 import wsimil
-from wsimil import settings as groups
 from wsimil.cli.console import printable, reporting
-from wsimil.cli.flags import with_flags
 
 if TYPE_CHECKING:
     from wsimil import Outcome
@@ -57,7 +56,6 @@ def _root(
 
 
 @app.command(epilog="Example: wsimil demo")
-@with_flags(groups.RUN)
 def demo(
     out: Annotated[Path, Argument(help="The folder to write.")] = Path("wsimil-demo"),
     **settings: Any,
@@ -67,7 +65,6 @@ def demo(
 
 
 @app.command(epilog="Example: wsimil run slides/ --labels labels.csv --out study")
-@with_flags(groups.RUN)
 def run(
     slides: Slides,
     labels: Labels,
@@ -79,7 +76,6 @@ def run(
 
 
 @app.command(epilog="Example: wsimil check slides/ --labels labels.csv --contact-sheet masks")
-@with_flags(groups.CHECK)
 def check(
     slides: Slides,
     labels: MaybeLabels = None,
@@ -93,21 +89,18 @@ def check(
 
 
 @app.command(epilog="Example: wsimil tile slides/ --out store --mpp 0.5 --tile-px 256")
-@with_flags(groups.TILE)
 def tile(slides: Slides, out: StoreOut, **settings: Any) -> None:
     """Find tissue, and store the coordinates of its tiles."""
     _do(lambda: wsimil.tile(slides, out=out, **settings))
 
 
 @app.command(epilog="Example: wsimil embed slides/ --out store --encoder resnet18.a1_in1k")
-@with_flags(groups.EMBED)
 def embed(slides: Slides, out: StoreOut, **settings: Any) -> None:
     """Store every tile's features, tiling first where needed."""
     _do(lambda: wsimil.embed(slides, out=out, **settings))
 
 
 @app.command(epilog="Example: wsimil train store --labels labels.csv --out model")
-@with_flags(groups.TRAIN)
 def train(
     store: StoreIn,
     labels: Labels,
@@ -119,7 +112,6 @@ def train(
 
 
 @app.command(epilog="Example: wsimil predict study/model new-slides/ --out results")
-@with_flags(groups.PREDICT)
 def predict(
     model: Annotated[Path, Argument(help="A folder that `train` wrote.")],
     source: Annotated[list[Path], Argument(help="Slides, or a store.")],
@@ -142,7 +134,6 @@ def predict(
 
 
 @app.command(epilog="Example: wsimil heatmap results --map evidence --opacity 0.4")
-@with_flags(groups.HEATMAP)
 def heatmap(results: Results, slides: Moved = None, **settings: Any) -> None:
     """Draw the overlays again, with other options."""
     _do(lambda: wsimil.heatmap(results, slides=slides, **settings))
@@ -161,7 +152,6 @@ def view(
 
 
 @app.command(epilog="Example: wsimil evaluate results --truth annotations/ --faithfulness")
-@with_flags(groups.EVALUATE)
 def evaluate(
     results: Results,
     truth: Annotated[Path | None, Option(help="Folder of lesions, named after slides.")] = None,
@@ -175,7 +165,6 @@ def evaluate(
 
 
 @app.command(epilog="Example: wsimil exclude study/store study/results")
-@with_flags(groups.EXCLUDE)
 def exclude(
     store: StoreIn,
     regions: Annotated[
@@ -210,7 +199,6 @@ def status(
 
 
 @app.command("import", epilog="Example: wsimil import clam-features/ --out store --slides slides/")
-@with_flags(groups.IMPORT)
 def import_features(
     folder: Annotated[Path, Argument(help="CLAM, TRIDENT or STAMP files, or .pt or .npy bags.")],
     out: StoreOut,
@@ -226,7 +214,6 @@ def import_features(
 
 
 @app.command(epilog="Example: wsimil export store --format clam --out features")
-@with_flags(groups.EXPORT)
 def export(
     store: StoreIn,
     format: Annotated[str, Option(metavar="clam|trident|stamp", help="The layout to write.")],
@@ -238,13 +225,25 @@ def export(
 
 
 @app.command(epilog="Example: wsimil fetch --encoder uni")
-@with_flags(groups.FETCH)
 def fetch(**settings: Any) -> None:
     """Download an encoder's weights now, for nodes without a network."""
     with reporting():
         wsimil.fetch(**settings)
 
 
+def with_settings(names: Collection[str]) -> typer.Typer:
+    """Return the app, with flags for the settings of the commands among `names`.
+
+    The others go without, which spares `wsimil --help` the import of pydantic.
+    """
+    for command in app.registered_commands:
+        if command.callback and (name := command.name or command.callback.__name__) in names:
+            from wsimil.cli.flags import add_flags
+
+            add_flags(command.callback, name)
+    return app
+
+
 def main() -> None:
     """Run the command line."""
-    app(prog_name="wsimil")
+    with_settings(sys.argv[1:])(prog_name="wsimil")

@@ -3,34 +3,30 @@
 import inspect
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args, get_origin
+from typing import Annotated, Any, get_args, get_origin
 
 import typer
 from pydantic.fields import FieldInfo
 
-from wsimil.settings import Group
+from wsimil import settings
 
-_F = TypeVar("_F", bound=Callable[..., None])
 _METAVARS = {int: "N", float: "X", Path: "PATH", str: "TEXT"}
 
 
-def with_flags(groups: tuple[type[Group], ...]) -> Callable[[_F], _F]:
+def add_flags(command: Callable[..., None], name: str) -> None:
     """Give a command that takes `**settings` one flag for each setting, and `--config`."""
-
-    def decorate(command: _F) -> _F:
-        signature = inspect.signature(command)
-        own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
-        config = typer.Option(help="YAML file of settings. A flag beats it.", metavar="FILE")
-        flags = {"config": _parameter("config", Annotated[Path | None, config])}
-        for group in groups:
-            for name, field in group.model_fields.items():
-                if field.description:
-                    flags[name] = _parameter(name, _flag(name, field, group.__doc__))
-        command.__signature__ = signature.replace(parameters=[*own, *flags.values()])  # type: ignore[attr-defined]
-        command.__annotations__ |= {name: flag.annotation for name, flag in flags.items()}
-        return command
-
-    return decorate
+    signature = inspect.signature(command)
+    if "settings" not in signature.parameters:
+        return
+    own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+    config = typer.Option(help="YAML file of settings. A flag beats it.", metavar="FILE")
+    flags = {"config": _parameter("config", Annotated[Path | None, config])}
+    for group in getattr(settings, name.upper()):
+        for key, field in group.model_fields.items():
+            if field.description:
+                flags[key] = _parameter(key, _flag(key, field, group.__doc__))
+    command.__signature__ = signature.replace(parameters=[*own, *flags.values()])  # type: ignore[attr-defined]
+    command.__annotations__ |= {key: flag.annotation for key, flag in flags.items()}
 
 
 def _parameter(name: str, kind: Any) -> inspect.Parameter:

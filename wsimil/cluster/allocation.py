@@ -12,7 +12,7 @@ from wsimil.errors import InputError
 def cores() -> int:
     """Return the cores allowed by affinity, control groups and SLURM."""
     slurm = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE")
-    allowed = int(cpu_count())  # type: ignore[no-untyped-call]
+    allowed = int(cpu_count())
     return min(allowed, int(slurm)) if slurm else allowed
 
 

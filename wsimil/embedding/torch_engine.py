@@ -33,7 +33,7 @@ def fold_batch_norm(encoder: Encoder) -> Encoder:
         for (name, conv), (next_name, norm) in pairwise(list(parent.named_children())):
             pair = type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d
             if pair and conv.out_channels == norm.num_features:
-                setattr(parent, name, fuse_conv_bn_eval(conv, norm))  # type: ignore[type-var]
+                setattr(parent, name, fuse_conv_bn_eval(conv, norm))  # type: ignore[type-var,arg-type]
                 setattr(parent, next_name, nn.Identity())
     before, after = encoder(encoder.probe()), folded(encoder.probe())
     return folded if (after - before).norm() < 1e-4 * before.norm() else encoder

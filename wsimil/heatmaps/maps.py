@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wsimil.errors import SlideError
 from wsimil.geometry import Pixels
@@ -68,7 +69,7 @@ class Map:
             return cls(f"Evidence for {name}", meaning, values, -top, top)
         return cls(kind.replace("_", " ").capitalize(), meaning, values, 0, top)
 
-    def colours(self, values: Values, opacity: float = 1) -> Pixels:
+    def colours(self, values: NDArray[np.floating], opacity: float = 1) -> Pixels:
         """Return RGBA for any array of values. NaN, where there is no tile, is transparent."""
         stops = _SIGNED if self.low < 0 else _RISING
         steps = np.linspace(0, 1, 255)

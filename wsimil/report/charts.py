@@ -10,15 +10,14 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from sklearn.metrics import precision_recall_curve, roc_curve
 
 from wsimil.training.metrics import Scored, reliability
 
 _STYLE: dict[Any, Any] = {
     # Okabe and Ito's colours, which colour-blind readers can tell apart.
-    "axes.prop_cycle": matplotlib.cycler(
-        color=["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"]
-    ),
+    "axes.prop_cycle": cycler(color=["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"]),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "font.size": 9,

@@ -115,7 +115,7 @@ class Slide:
                     try:
                         block = self.read((x0, y0), level, size, _WHITE)
                         small = block.resize((width, height), Image.Resampling.BOX, exact)
-                        pixels[y : y + height, x : x + width] = small
+                        pixels[y : y + height, x : x + width] = np.asarray(small)
                     except CorruptPixelsError:
                         if source_px == _BLOCK_PX:
                             fill(x, y, x + width, y + height, _BLOCK_PX // 8)

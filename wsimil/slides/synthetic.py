@@ -26,7 +26,7 @@ def _field(rng: np.random.Generator, size: tuple[int, int], grain: tuple[int, in
 def _blob(
     rng: np.random.Generator, size: tuple[int, int], centre: NDArray[np.float64], radius: float
 ) -> NDArray[np.bool_]:
-    y, x = np.mgrid[0 : 1 : size[1] * 1j, 0 : 1 : size[0] * 1j]  # type: ignore[misc]
+    y, x = np.mgrid[0 : 1 : size[1] * 1j, 0 : 1 : size[0] * 1j]
     wobble = np.asarray(_field(rng, size, (size[0] // 6, size[1] // 6))) / 255 - 0.5
     return np.asarray(np.hypot(x - centre[0], y - centre[1]) < radius * (1 + 0.5 * wobble))
 

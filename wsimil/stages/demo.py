@@ -23,7 +23,7 @@ def demo(
     out: PathLike = "wsimil-demo", *, config: PathLike | None = None, **settings: object
 ) -> Outcome:
     """Draw synthetic slides and their labels into `out`, and `run` a study on them there."""
-    Settings(groups.RUN, config, settings)
+    Settings(groups.DEMO, config, settings)
     out = Path(out).absolute()
     slides, labels = out / "slides", out / "labels.csv"
     ours = ("slides", "labels.csv", "store", "model", "results")

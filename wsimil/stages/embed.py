@@ -8,6 +8,7 @@ from pathlib import Path
 
 from wsimil import settings as groups
 from wsimil.cluster import allocation
+from wsimil.cluster.connect import Work
 from wsimil.cluster.runner import run_tasks
 from wsimil.cluster.task import Failure
 from wsimil.embedding.cards import identify
@@ -116,11 +117,11 @@ def _work_through(
     title: str, jobs: list[SlideJob], compute: Compute
 ) -> tuple[dict[str, Done], dict[str, str]]:
     """Run the jobs. Slides that another run holds come last, and are then waited for."""
-    done, failed, said = {}, {}, set()
+    done, failed, said = {}, {}, set[str]()
     pending = {job.source.id: job for job in jobs}
     while pending:
         busy = {}
-        kind = "embed" if title == "embed" else "light"
+        kind: Work = "embed" if title == "embed" else "light"
         for name, result in run_tasks(title, SlideJob.run, pending, compute, kind):
             if isinstance(result, Failure):
                 failed[name] = report_failure(name, result)

@@ -42,19 +42,18 @@ def exclude(
     if regions is None and not clear:
         raise InputError("Give annotations or results to exclude regions of, or --clear.")
     areas = _areas(Path(regions), opened.ids(), chosen[Annotating]) if regions else {}
-    rows, failed = [], {}
+    counts, failed = {}, {}
     with logged(opened.root, "exclude"):
         for slide_id in opened.ids() if clear else sorted(areas):
             try:
-                count = _exclude(opened, slide_id, areas.get(slide_id), clear=clear)
-                rows.append({"slide_id": slide_id, "excluded": count})
+                counts[slide_id] = _exclude(opened, slide_id, areas.get(slide_id), clear=clear)
             except SlideError as error:
                 failed[slide_id] = report_failure(slide_id, Failure(str(error)))
-        counts = [int(row["excluded"]) for row in rows if row["excluded"]]
         log.info(
             "%d tiles of %d slides are excluded. Train or predict again to see the effect.",
-            *(sum(counts), len(counts)),
+            *(sum(counts.values()), sum(map(bool, counts.values()))),
         )
+    rows = [{"slide_id": slide_id, "excluded": count} for slide_id, count in counts.items()]
     return Outcome(opened.root, rows, failed)
 
 

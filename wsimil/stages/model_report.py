@@ -134,7 +134,7 @@ def _doubts(study: Study, scored: Scored, compared: dict[str, Any]) -> list[str]
             "The table names no patients, so each slide counts as one. If some share a patient, "
             "the result is too good: see --patient-column."
         )
-    same = defaultdict(dict[str, str])
+    same: dict[str, dict[str, str]] = defaultdict(dict)
     for case in study.work.cases:
         for slide in case.slides:
             same[study.bags[slide].features.checksum][case.patient] = slide

@@ -3,6 +3,7 @@
 import json
 import logging
 from collections import defaultdict
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -80,10 +81,9 @@ def rewrite_results(out: Path, results: ResultsManifest, failed: dict[str, str])
 
 
 def _row(row: Prediction, classes: list[str]) -> dict[str, Any]:
-    probabilities = row.probabilities or [None] * len(classes)
     return {
         **row.model_dump(include={"slide_id", "patient_id", "status", "prediction"}),
-        **{f"p_{name}": p for name, p in zip(classes, probabilities, strict=True)},
+        **{f"p_{name}": p for name, p in zip_longest(classes, row.probabilities)},
         **row.model_dump(include={"n_tiles", "fold"}),
         "warnings": "; ".join(row.warnings),
         "label": row.label,

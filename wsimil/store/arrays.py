@@ -46,7 +46,7 @@ def open_array(path: Path) -> "zarr.Array[Any]":
 def has_holes(values: NDArray[Any]) -> bool:
     """Say whether any of these rows comes from a lost chunk."""
     first = values[:, 0]
-    return bool((first == _MISSING_COORD).any() or np.isnan(first).any())
+    return bool((np.isnan(first) if first.dtype.kind == "f" else first == _MISSING_COORD).any())
 
 
 def attributes(path: Path) -> Any:

@@ -192,7 +192,7 @@ class FeatureWriter:
                 "Check the encoder's weights, or try --precision fp32."
             )
         values[holes] = np.nan
-        self._hash.update(values)
+        self._hash.update(values.data)
         while len(values):
             taken = min(len(values), len(self._chunk) - self._held)
             self._chunk[self._held : self._held + taken] = values[:taken]

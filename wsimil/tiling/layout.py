@@ -20,6 +20,7 @@ from wsimil.tiling.tissue import MPP, find_tissue, why_not_stained
 _MOST_ENLARGED = 1.5
 _MOST_PEN = 0.2
 _PREVIEW_PX = 1400
+_OUTLINE = (0, 110, 40)
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ def _preview(pixels: Pixels, pen: Mask, frame: Frame, coords: Coords, edge: int)
     """Show the tiled area in colour with a green outline, pen in orange, and the rest greyed."""
     zoom = min(4, _PREVIEW_PX / max(frame.width, frame.height))
     size = (max(1, round(frame.width * zoom)), max(1, round(frame.height * zoom)))
-    picture = Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR)
+    picture = np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR))
     tiled = Image.new("1", size)
     draw = ImageDraw.Draw(tiled)
     scale = np.divide(size, (frame.width, frame.height))
@@ -118,12 +119,9 @@ def _preview(pixels: Pixels, pen: Mask, frame: Frame, coords: Coords, edge: int)
     for box in boxes.round().tolist():
         draw.rectangle(box, 1)
     inside = np.asarray(tiled)
-    shown = np.where(inside[..., None], picture, np.asarray(picture) * 0.6 + 70).astype(np.uint8)
+    shown = np.where(inside[..., None], picture, picture * 0.6 + 70).astype(np.uint8)
     inked = np.asarray(Image.fromarray(pen).resize(size))
     shown[inked] = shown[inked] // 2 + np.array([120, 70, 0], np.uint8)
-    shown[1:][inside[1:] != inside[:-1]] = shown[:, 1:][inside[:, 1:] != inside[:, :-1]] = (
-        0,
-        110,
-        40,
-    )
+    shown[1:][inside[1:] != inside[:-1]] = _OUTLINE
+    shown[:, 1:][inside[:, 1:] != inside[:, :-1]] = _OUTLINE
     return Image.fromarray(shown)

@@ -87,7 +87,7 @@ def _glass(pixels: Pixels) -> NDArray[np.float32]:
     return np.asarray(np.median(glass, 0) if shows else (245, 245, 245), np.float32)
 
 
-def _colour_rules(rgb: NDArray[np.float32]) -> Mask:
+def _colour_rules(rgb: NDArray[np.floating]) -> Mask:
     """Return where it is surely stained, perhaps stained, surely ink and perhaps ink."""
     red, green, blue = np.ascontiguousarray(rgb.transpose(2, 0, 1))
     high = np.maximum(np.maximum(red, green), blue)

@@ -102,10 +102,8 @@ class Trainer:
         )
         self.average = copy.deepcopy(self.network).eval().requires_grad_(False)
         self._noise = _Noise(candidate.noise, len(feeder.mean), self._rng)
-        self._weights, self._averages = (
-            list(self.network.parameters()),
-            list(self.average.parameters()),
-        )
+        self._weights = list[Tensor](self.network.parameters())
+        self._averages = list[Tensor](self.average.parameters())
         self._optimiser = torch.optim.AdamW(
             self._weights, fitting.learning_rate, weight_decay=WEIGHT_DECAY, fused=True
         )
@@ -140,7 +138,7 @@ class Trainer:
     @torch.no_grad()
     def validate(self, cases: Sequence[int], tick: Callable[[], None]) -> tuple[float, Tensor]:
         """Return the averaged network's balanced cross-entropy, and its logits, (cases, C)."""
-        outputs = {}
+        outputs: dict[int, Tensor] = {}
         steps = self._feeder.steps(cases, _MOST_BAGS_A_STEP, np.random.default_rng(0))
         for step, bags in self._feeder.stream(steps):
             outputs |= dict(zip(step, self.average.classify(pool(self.average, bags)), strict=True))

@@ -1,0 +1,101 @@
+"""A small real study that many tests share: slide files, a Dask cluster and a tiny encoder."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+import wsimil
+from tests.making import QUICK, save_tiny_encoder, write_cohort
+from wsimil.cluster.connect import connect
+from wsimil.settings import Compute
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("needs the real files in ../shared/data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def client(own_cache):
+    with connect(Compute(workers=1, device="cpu"), "embed", 1) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    return str(save_tiny_encoder(tmp_path_factory.mktemp("encoder")))
+
+
+@pytest.fixture(scope="session")
+def fast(client, encoder):
+    """Settings for `embed`."""
+    return {"client": client, "encoder": encoder, "tile_px": 128}
+
+
+@pytest.fixture(scope="session")
+def cohort(tmp_path_factory):
+    return write_cohort(tmp_path_factory.mktemp("cohort"), 12)
+
+
+@pytest.fixture(scope="session")
+def study(cohort, fast, tmp_path_factory):
+    """The outcome of `run`. Tests that write take a copy."""
+    out = tmp_path_factory.mktemp("study")
+    return wsimil.run(cohort / "slides", labels=cohort / "labels.csv", out=out, **fast, **QUICK)
+
+
+@pytest.fixture
+def results(study, tmp_path):
+    return shutil.copytree(study.path / "results", tmp_path / "results")
+
+
+@pytest.fixture
+def store(study, tmp_path):
+    return shutil.copytree(study.path / "store", tmp_path / "store")
+
+
+@pytest.fixture
+def slides(cohort, tmp_path):
+    """A folder with three slides of the test's own."""
+    (tmp_path / "slides").mkdir()
+    for name in ("s00", "s01", "s02"):
+        shutil.copy(cohort / "slides" / f"{name}.tif", tmp_path / "slides")
+    return tmp_path / "slides"
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from playwright.sync_api import Error, sync_playwright
+
+    with sync_playwright() as playwright:
+        try:
+            chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        except Error:
+            if os.environ.get("WSIMIL_NEEDS_BROWSER"):
+                raise
+            pytest.skip("needs Chromium: install it, or run `playwright install chromium`")
+        yield chromium
+        chromium.close()
+
+
+@pytest.fixture
+def page(browser):
+    """A page on which a script error, a dialog or a request to another host fails the test."""
+    page, faults = browser.new_page(viewport={"width": 1400, "height": 900}), []
+    local = ("http://127.0.0.1:", "file:", "data:", "blob:")
+    page.on("pageerror", faults.append)
+    page.on("dialog", faults.append)
+    page.on("request", lambda r: None if r.url.startswith(local) else faults.append(r.url))
+    yield page
+    page.close()
+    assert not faults

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from scipy.special import expit
+from sklearn import metrics
+
+from wsimil.training.calibration import blend, calibrate, call
+from wsimil.training.metrics import Scored, calibration_error, estimate
+
+
+def scored(labels, p, patients=None):
+    ids, blank = np.arange(len(labels)).astype(str), np.full(len(labels), "")
+    return Scored(ids, ids if patients is None else patients, blank, blank, labels, p, p.argmax(1))
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("seed", range(3))
+def test_figures_agree_with_scikit_learn_even_with_ties(classes, seed):
+    rng = np.random.default_rng(seed)
+    y = rng.integers(classes, size=80)
+    p = rng.integers(1, 5, (80, classes)) + np.eye(classes)[y]
+    p /= p.sum(1, keepdims=True)
+    found, truth = estimate(scored(y, p)), np.eye(classes)[y]
+    own = slice(classes == 2, None)
+    expected = {
+        "auc": metrics.roc_auc_score(truth[:, own], p[:, own]),
+        "average_precision": metrics.average_precision_score(truth[:, own], p[:, own]),
+        "balanced_accuracy": metrics.balanced_accuracy_score(y, p.argmax(1)),
+        "sensitivity": metrics.recall_score(y, p.argmax(1), average=None)[own].mean(),
+    }
+    assert {name: found[name]["value"] for name in expected} == pytest.approx(expected)
+
+
+def test_copies_of_a_patients_slide_do_not_narrow_the_interval():
+    rng = np.random.default_rng(0)
+    y, p, patients = rng.integers(2, size=40), rng.dirichlet([1, 1], 40), np.arange(40).astype(str)
+    copied = scored(y.repeat(5), p.repeat(5, 0), patients.repeat(5))
+    assert estimate(copied)["auc"] == pytest.approx(estimate(scored(y, p))["auc"])
+
+
+def test_one_class_gives_no_auc():
+    assert estimate(scored(np.ones(5, int), np.tile([0.2, 0.8], (5, 1))))["auc"] is None
+
+
+def test_the_calibration_error_of_a_worked_case():
+    p = np.array([[0.15, 0.85]] * 4 + [[0.75, 0.25]] * 4)
+    error = calibration_error(scored(np.array([1, 1, 1, 0, 1, 0, 0, 0]), p))
+    assert error == pytest.approx(0.05)
+
+
+def test_calibration_undoes_overconfidence_and_a_blend_leaves_out_noise():
+    rng = np.random.default_rng(0)
+    z = rng.normal(0, 2, 3000)
+    y, logits = (rng.random(3000) < expit(z)).astype(int), np.outer(z, [-0.5, 0.5])
+    assert calibrate(4 * logits, y)[0] == pytest.approx(0.25, abs=0.03)
+    assert blend({"good": logits, "noise": rng.permutation(logits)}, y).weights == {"good": 1}
+
+
+def test_a_rare_class_is_called_at_its_own_threshold():
+    assert [call(np.array([1 - p, p]), [0.9, 0.1]) for p in (0.05, 0.15)] == [0, 1]
