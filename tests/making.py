@@ -84,7 +84,7 @@ def write_table(path, header, rows):
 
 
 def read_rows(path):
-    with path.open(newline="", encoding="utf-8") as file:
+    with path.open(newline="", encoding="utf-8-sig") as file:
         return list(csv.DictReader(file))
 
 
@@ -131,15 +131,29 @@ def write_result(folder, coords, edge, score, plane, path=None, prediction="tumo
     score = np.asarray(score, float)
     columns = {
         "attention": (score + 0.01) / (score + 0.01).sum(),
-        "score_normal": 1 - score, "score_tumor": score,
-        "evidence_normal": 0.1 - score, "evidence_tumor": score - 0.1,
+        "score_normal": 1 - score,
+        "score_tumor": score,
+        "evidence_normal": 0.1 - score,
+        "evidence_tumor": score - 0.1,
     }
     Tiles(np.asarray(coords), edge, columns).write(folder)
     result = SlideResult(
-        slide_id=folder.name, key="k", bag=[folder.name], fold=None,
-        classes=["normal", "tumor"], prediction=prediction, probabilities=[0.1, 0.9],
-        logit=[0, 0], bias=[0, 0], n_tiles=len(score), concepts=0, distance=0,
-        tile_px_level0=edge, has_coords=True, plane=plane, fingerprint=None,
+        slide_id=folder.name,
+        key="k",
+        bag=[folder.name],
+        fold=None,
+        classes=["normal", "tumor"],
+        prediction=prediction,
+        probabilities=[0.1, 0.9],
+        logit=[0, 0],
+        bias=[0, 0],
+        n_tiles=len(score),
+        concepts=0,
+        distance=0,
+        tile_px_level0=edge,
+        has_coords=True,
+        plane=plane,
+        fingerprint=None,
         path=path and str(path),
     )
     result.write(folder)

@@ -149,7 +149,7 @@ class Inference(Group):
     )
     batch_size: int = _setting(128, "Tiles a batch on a GPU.", ge=1, le=4096)
     min_focus: float = _setting(
-        0.1, "Leave out tiles that are less sharp than this; 0 keeps all.", ge=0, le=4
+        0.04, "Leave out tiles that are less sharp than this; 0 keeps all.", ge=0, le=4
     )
     max_corrupt: float = _setting(
         0.05, "Fail a slide if more than this share of its tiles is corrupt.", ge=0, le=1
@@ -200,6 +200,9 @@ class Architecture(Group):
 
     model: Annotated[str, _ANY_CASE] = _setting(
         "auto", "auto, instance, minet, minet-ds, minet-rc, attnet, gated-attnet or gattnet."
+    )
+    start: Annotated[Literal["witness", "random"], _ANY_CASE] | None = _setting(
+        None, "Start from the tiles that tell the classes apart, or at random. Default: witness."
     )
     widths: Widths = _setting((), "Widths of the instance layers, such as 256,128,64.")
     dropout: float | None = _setting(None, "Dropout before the pooling.", ge=0, lt=1)

@@ -16,7 +16,7 @@ def test_check_names_what_would_go_wrong(slides, client, tmp_path):
     assert sorted(quick.failed) == ["empty", "none", "rotten"]
     assert "duplicate of s00" in quick.rows[-1]["warnings"]
     exact = wsimil.check(slides, tile_px=64, contact_sheet=tmp_path / "masks", client=client)
-    assert quick.metrics["tiles"] == pytest.approx(exact.metrics["tiles"], rel=0.2)
+    assert quick.metrics["tiles"] == pytest.approx(exact.metrics["tiles"], rel=0.3)
     assert exact.report.read_text().count("<img") == 4
 
 

@@ -60,8 +60,13 @@ def test_bad_slides_are_named_and_the_others_finish(embed, slides):
     blurred = Image.open(slides / "s01.tif").convert("RGB").filter(ImageFilter.GaussianBlur(20))
     write_tiff(slides / "blurred.tif", np.asarray(blurred)[300:750, 400:900])
     causes = {
-        "empty": "is empty", "text": "not a slide", "cut": "half copied", "link": "the link",
-        "blank": "no tissue", "none": "--slide-mpp", "dpi": "no slide scanner",
+        "empty": "is empty",
+        "text": "not a slide",
+        "cut": "half copied",
+        "link": "the link",
+        "blank": "no tissue",
+        "none": "--slide-mpp",
+        "dpi": "no slide scanner",
         "rotten": "cannot be decoded",
     }
     outcome = embed()

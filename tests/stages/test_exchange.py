@@ -52,10 +52,10 @@ def test_an_export_holds_its_geometry_in_the_other_tools_own_terms(study, tmp_pa
     assert Store(back).slide("s01").tile_px_level0 == 128
 
 
-def test_clams_tile_size_comes_from_its_patches_or_from_the_user(tmp_path, caplog):
+def test_clams_tile_size_comes_from_its_patches_or_from_the_user(tmp_path):
     write_h5(tmp_path / "in/h5_files/a.h5", features=FEATURES, coords=COORDS)
     assert imported(tmp_path) == (COORDS.tolist(), None)
-    assert "--tile-px-level0" in caplog.text
+    assert "--tile-px-level0" in next(tmp_path.glob("store/logs/*")).read_text()
     assert imported(tmp_path, tile_px_level0=300)[1] == 300
     said = {"patch_size": 128, "patch_level": 1, "downsample": (3.9999, 3.9999)}
     write_h5(tmp_path / "in/patches/a.h5", said, "coords", coords=COORDS)

@@ -72,6 +72,9 @@ class OpenVinoEngine:
         self._requests: SimpleQueue[Any] = SimpleQueue()
         for _ in range(cores):
             self._requests.put(compiled.create_infer_request())
+        # OpenVINO's bindings set themselves up on their first array, and deadlock on the
+        # interpreter's lock if two threads do that at once.
+        self.encode(np.zeros((1, self._px, self._px, 3), np.uint8), Clock())
 
     def encode(self, tiles: Pixels, clock: Clock) -> NDArray[np.float32]:
         """Return the features of tiles of any size, (B, H, W, 3)."""

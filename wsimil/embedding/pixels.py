@@ -9,7 +9,7 @@ from torch.nn.functional import interpolate
 from wsimil.geometry import Pixels
 
 FOCUS_MPP = 2.0
-_LEAST_CONTRAST = 4.0
+_LEAST_CONTRAST = 3.0
 
 
 def resized(tiles: Tensor, px: int) -> Tensor:
@@ -24,11 +24,11 @@ def resized(tiles: Tensor, px: int) -> Tensor:
 
 
 def sharpness(tiles: Pixels, tile_um: float) -> NDArray[np.float32]:
-    """Return each tile's fine detail relative to its coarse detail, at `FOCUS_MPP`.
+    """Return each tile's fine detail at `FOCUS_MPP`, relative to the depth of its stain.
 
-    It is the energy of second differences over that of first ones, in the green channel, so it
-    does not depend on how strong the stain is. A tile without contrast cannot be judged, nor can
-    tiles coarser than that scale: both count as sharp.
+    Detail is the root mean square of second differences in the green channel. Sharp H&E gives
+    0.2 or more, and a Gaussian blur of 4 µm about 0.03. A tile without contrast cannot be judged,
+    nor can tiles coarser than that scale: both count as sharp.
     """
     px = round(tile_um / FOCUS_MPP)
     if not 8 <= px <= tiles.shape[1] * 1.05:
@@ -38,5 +38,5 @@ def sharpness(tiles: Pixels, tile_um: float) -> NDArray[np.float32]:
     lines = np.concatenate([tiles[:, ::step, :, 1], tiles[:, :, ::step, 1].swapaxes(1, 2)], 1)
     values = torch.from_numpy(lines).float()[:, None]
     small = interpolate(values, (lines.shape[1], px), mode="bilinear", antialias=True)[:, 0]
-    first, second = (small.diff(n).square().mean((1, 2)) for n in (1, 2))
-    return torch.where(first > _LEAST_CONTRAST, second / first, torch.inf).numpy()
+    detail, depth = small.diff(2).square().mean((1, 2)).sqrt(), 256 - small.mean((1, 2))
+    return torch.where(small.std((1, 2)) > _LEAST_CONTRAST, detail / depth, torch.inf).numpy()

@@ -72,6 +72,8 @@ class MemberJob:
                 trainer = Trainer(
                     candidate, feeder, labels, self.fitting, int(seed.generate_state(1)[0])
                 )
+                if candidate.start == "witness":
+                    trainer.start_from_witnesses(train, task.tick)
                 network, notes = fit(trainer, train, val, self.fitting.epochs, task.tick)
                 notes["logits"] = dict(zip(map(str, self.val), notes["logits"], strict=True))
                 save_member(path, network, feeder.mean, feeder.std, notes)

@@ -178,7 +178,8 @@ def _methods(study: Study) -> str:
     given = splitting.splits or splitting.fold_column
     how = "given folds, checked for patients on both sides" if given else "stratified folds"
     networks = "; ".join(
-        f"{c.network} ({', '.join(f'{k} {v}' for k, v in c.options.items())}, noise {c.noise:g})"
+        f"{c.network} ({', '.join(f'{k} {v}' for k, v in c.options.items())}, noise {c.noise:g}, "
+        f"{c.start} start)"
         for c in work.candidates.values()
     )
     choice = (
@@ -198,7 +199,8 @@ def _methods(study: Study) -> str:
         f"were split into {len(work.folds)} {how}, grouped by {splitting.group_by} (seed "
         f"{splitting.seed}). Within each fold's training cases, {len(work.folds[0].members)} "
         "members of each network were fitted, each on standardised features with Gaussian noise, "
-        f"and with validation cases set aside: {networks}. Training used AdamW (rate "
+        f"and with validation cases set aside: {networks}. A witness start sets the first layer "
+        "from a matched filter that is fitted on the training bags. Training used AdamW (rate "
         f"{work.fitting.learning_rate:g}, decay {fit.WEIGHT_DECAY:g}), a class-balanced loss and a "
         f"running average of the weights, for at most {work.fitting.epochs} epochs, and kept the "
         f"epoch with the lowest validation loss. {choice}{calibration} Test cases took no part in "

@@ -1,7 +1,7 @@
 """The networks that are tried for `--model`."""
 
 import inspect
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from wsimil.errors import InputError, some, suggestion
@@ -11,14 +11,20 @@ from wsimil.settings import Architecture
 
 @dataclass(frozen=True)
 class Candidate:
-    """A network with its options, and the noise that it trains under."""
+    """A network with its options, the noise that it trains under, and how its weights start."""
 
     network: str
     options: dict[str, Any] = field(default_factory=dict)
     noise: float = 1.0
+    start: str = "witness"
 
 
-AUTO = {"minet": Candidate("minet"), "gattnet": Candidate("gattnet")}
+_SHALLOW = {"widths": (256,), "dropout": 0.25}
+AUTO = (
+    Candidate("minet"),  # for a few tiles that decide
+    Candidate("gated-attnet", _SHALLOW, 0.3, "random"),  # these two for a signal that is spread
+    Candidate("gattnet", _SHALLOW, 0.3, "random"),
+)
 
 
 def candidates(architecture: Architecture) -> dict[str, Candidate]:
@@ -29,10 +35,11 @@ def candidates(architecture: Architecture) -> dict[str, Candidate]:
     if name == "auto":
         if given:
             raise InputError(f"{some(flags.values())} is for one network: choose it with --model.")
-        return {key: _spelt_out(candidate) for key, candidate in AUTO.items()}
+        return {candidate.network: _spelt_out(candidate) for candidate in AUTO}
     if name not in NETWORKS:
         known = ["auto", *NETWORKS]
         raise InputError(f"--model must be one of {some(known)}.{suggestion(name, known)}")
+    start = given.pop("start", Candidate.start)
     if odd := given.keys() - inspect.signature(NETWORKS[name]).parameters.keys():
         raise InputError(f"{name} has no {some(flags[key] for key in sorted(odd))}. Leave it out.")
     if "r" in given and given.get("pooling") != "lse":
@@ -41,10 +48,10 @@ def candidates(architecture: Architecture) -> dict[str, Candidate]:
         NETWORKS[name](1, **given)
     except ValueError as error:
         raise InputError(f"{name}: {error}.") from None
-    return {name: _spelt_out(Candidate(name, given))}
+    return {name: _spelt_out(Candidate(name, given, start=start))}
 
 
 def _spelt_out(candidate: Candidate) -> Candidate:
     parameters = inspect.signature(NETWORKS[candidate.network]).parameters.values()
     defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
-    return Candidate(candidate.network, defaults | candidate.options, candidate.noise)
+    return replace(candidate, options=defaults | candidate.options)

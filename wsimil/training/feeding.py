@@ -14,12 +14,17 @@ from wsimil.training.moments import Moments
 
 _WHOLE_VALUES = 2**25
 """A bag of more values than this goes through a network in chunks."""
-_BF16_FROM_TILES = 1000
+_BF16_FROM_TILES = 128
 """Below this, overhead hides what bfloat16 saves."""
 _STEP_ROWS = 8192
 
 Loaded = Tensor | list[Callable[[], Tensor]]
 """A bag, (K, D); or, if it is very large, functions that each load a chunk of it."""
+
+
+def pieces(bag: Loaded) -> Iterator[Tensor]:
+    """Yield a bag's rows, a chunk at a time."""
+    yield from [bag] if isinstance(bag, Tensor) else (load() for load in bag)
 
 
 def stored_chunks(bags: Sequence[Bag]) -> list[Callable[[], Tensor]]:

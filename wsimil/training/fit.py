@@ -15,10 +15,13 @@ from wsimil.models import NETWORKS, Network
 from wsimil.models.pooling import Summary
 from wsimil.settings import Fitting
 from wsimil.training.candidates import Candidate
-from wsimil.training.feeding import Feeder, Loaded
+from wsimil.training.feeding import Feeder, Loaded, pieces
+from wsimil.training.witness import witness_filters
 
 WEIGHT_DECAY = 0.05
-PATIENCE = 8
+_PATIENCE = 6
+_LEAST_GAIN = 0.002
+"""Of the validation loss, for an epoch to count as better."""
 _STEPS_AN_EPOCH = 32
 _MOST_BAGS_A_STEP = 16
 _AVERAGED_EPOCHS = 3
@@ -75,7 +78,7 @@ def _sampled(bag: Loaded, size: int, most: int | None, rng: np.random.Generator)
     chosen = np.zeros(size, bool)
     chosen[rng.choice(size, most, replace=False)] = True
     parts, start = [], 0
-    for rows in [bag] if isinstance(bag, Tensor) else (load() for load in bag):
+    for rows in pieces(bag):
         parts.append(rows[torch.from_numpy(chosen[start : start + len(rows)])])
         start += len(rows)
     return torch.cat(parts)
@@ -108,6 +111,13 @@ class Trainer:
             self._weights, fitting.learning_rate, weight_decay=WEIGHT_DECAY, fused=True
         )
         self._steps = 0
+
+    def start_from_witnesses(self, cases: Sequence[int], tick: Callable[[], None]) -> None:
+        """Make the first layer's units random mixtures of the classes' witness filters."""
+        filters = witness_filters(self._feeder, cases, self._labels.tolist(), self._rng, tick)
+        weight = self.network.get_parameter("trunk.layers.0.weight").data
+        weight.mul_(0.1).add_(0.5 * torch.randn(len(weight), len(filters)).to(weight) @ filters)
+        self.average.load_state_dict(self.network.state_dict())
 
     def _balance(self, cases: Sequence[int]) -> Tensor:
         """Return each case's weight, so that every class counts as much as another."""
@@ -165,9 +175,9 @@ def fit(
         notes["val_loss"].append(loss)
         if not np.isfinite([loss, notes["train_loss"][-1]]).all():
             raise WsimilError("the loss is not finite. Lower --learning-rate.")
-        if loss < lowest:
+        if loss < lowest - _LEAST_GAIN:
             best, lowest = copy.deepcopy(trainer.average), loss
             notes |= {"epoch": epoch + 1, "logits": logits.tolist()}
-        elif epoch + 1 - notes["epoch"] >= PATIENCE:
+        elif epoch + 1 - notes["epoch"] >= _PATIENCE:
             break
     return best, notes

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from xstatic.pkg import leaflet
 
 from wsimil.errors import WsimilError
-from wsimil.viewer.review import TILE_PX, Review
+from wsimil.viewer.review import Review
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
@@ -16,7 +16,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",  # slides are patient data, and stay out of the browser's cache
 }
-_SQUARE = "<int(signed=True, min=-16, max=0):zoom>/<int:column>/<int:row>"
+_SQUARE = "<int(signed=True):zoom>/<int:column>/<int:row>"
 
 
 def make_app(review: Review, token: str) -> Flask:
@@ -63,10 +63,7 @@ def make_app(review: Review, token: str) -> Flask:
     @app.get(f"/slides/<int:index>/tissue/{_SQUARE}")
     @app.get(f"/slides/<int:index>/maps/<kind>/{_SQUARE}")
     def square(index: int, zoom: int, column: int, row: int, kind: str | None = None) -> Response:
-        opened, span = review.slide(index), TILE_PX * 2**-zoom
-        width, height = opened.tiles.plane.whole[2:]
-        if column * span >= width or row * span >= height or span > 2 * max(width, height, TILE_PX):
-            abort(404)
+        opened = review.slide(index)
         data, coding = io.BytesIO(), "png" if kind else "jpeg"
         opened.picture(kind, zoom, column, row).save(data, coding, quality=90, compress_level=1)
         return Response(data.getvalue(), mimetype=f"image/{coding}")

@@ -72,7 +72,12 @@ class OpenResult:
 
     def picture(self, kind: str | None, zoom: int, column: int, row: int) -> Image.Image:
         """Return one square of the tissue, or of a map. Zoom 0 is level 0, and -1 is half that."""
+        width, height = self.tiles.plane.whole[2:]
+        if not 0 <= -zoom <= (max(width, height) // TILE_PX).bit_length():
+            raise LookupError("no such zoom")
         span = TILE_PX * 2**-zoom
+        if column * span >= width or row * span >= height:
+            raise LookupError("outside the slide")
         frame = Frame(column * span, row * span, 2**-zoom, TILE_PX, TILE_PX)
         if kind is None:
             return Image.fromarray(self.slide.picture(frame)[0])

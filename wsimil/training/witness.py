@@ -1,0 +1,82 @@
+"""Look for the kind of tile that bags of one class have and the others lack.
+
+From random weights, a network on a small cohort learns its bags by heart before it finds a lesion
+of two tiles. A search among the tiles themselves does find it, and the network can start from
+there. This is a multiple-instance matched filter (Zare, Jiao and Glenn, arXiv 1606.06354).
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wsimil.training.feeding import Feeder, pieces
+
+_COMPONENTS = 128
+_BAGS_A_CLASS = 48
+_MOST_TILES = 1_000_000
+_WHITENING_TILES = 16_000
+_TRIED_TILES = 2000
+_AVERAGED = 8
+_ROUNDS = 3
+
+
+def witness_filters(
+    feeder: Feeder,
+    cases: Sequence[int],
+    labels: Sequence[int],
+    rng: np.random.Generator,
+    tick: Callable[[], None],
+) -> Tensor:
+    """Return a filter for each class, (C, D), from these cases. Its response has unit variance."""
+    chosen = _balanced_sample(cases, labels, feeder.sizes, rng)
+    white = _whitening(feeder, chosen)
+    bags = []
+    for case in chosen:
+        bags.append(torch.cat([rows.float() @ white for rows in pieces(feeder.load(case))]))
+        tick()
+    classes = np.array([labels[case] for case in chosen])
+    found = [_signature(bags, classes == c, rng, tick) for c in range(max(labels) + 1)]
+    return torch.stack(found) @ white.T
+
+
+def _balanced_sample(
+    cases: Sequence[int], labels: Sequence[int], sizes: np.ndarray, rng: np.random.Generator
+) -> list[int]:
+    """Take a bag of each class in turn, for as long as there is room."""
+    shuffled = rng.permutation(cases).tolist()
+    own = [[case for case in shuffled if labels[case] == c] for c in range(max(labels) + 1)]
+    turns = [bags[turn] for turn in range(_BAGS_A_CLASS) for bags in own if turn < len(bags)]
+    return turns[: max(len(own), int((sizes[turns].cumsum() <= _MOST_TILES).sum()))]
+
+
+def _whitening(feeder: Feeder, cases: list[int]) -> Tensor:
+    """Return the map from standardised features to their leading components, at unit variance."""
+    step = 1 + feeder.sizes[cases].sum() // _WHITENING_TILES
+    rows = (part[::step] for case in cases for part in pieces(feeder.load(case)))
+    x = torch.cat([part.to(torch.float32, copy=True) for part in rows])
+    _, spread, axes = torch.svd_lowrank(x, min(_COMPONENTS, *x.shape))
+    return axes / (spread / len(x) ** 0.5).clamp(min=0.05)
+
+
+def _signature(
+    bags: list[Tensor], own: np.ndarray, rng: np.random.Generator, tick: Callable[[], None]
+) -> Tensor:
+    """Return the unit vector that the `own` bags have a tile along, and the others have not."""
+    inside = np.flatnonzero(own)
+    each = -(-_TRIED_TILES // len(inside))
+    picks = [bags[i][rng.permutation(len(bags[i]))[:each]] for i in inside]
+    tried = torch.nn.functional.normalize(torch.cat(picks))
+    best = []
+    for bag in bags:
+        best.append(torch.stack([(rows @ tried.T).amax(0) for rows in bag.split(4096)]).amax(0))
+        tick()
+    responses = torch.stack(best)
+    # A tile matches itself, so its own bag has no say.
+    responses[np.repeat(inside, [len(p) for p in picks]), np.arange(len(tried))] = torch.nan
+    contrast = (responses[own].nanmean(0) - responses[~own].mean(0)).nan_to_num()
+    signature = tried[contrast.argsort(descending=True, stable=True)[:_AVERAGED]].mean(0)
+    for _ in range(_ROUNDS):
+        signature = torch.stack([bags[i][(bags[i] @ signature).argmax()] for i in inside]).mean(0)
+    return torch.nn.functional.normalize(signature, dim=0)
