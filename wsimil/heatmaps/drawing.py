@@ -88,7 +88,7 @@ def draw(
         pyramid.write_likelihood_map(folder / asap[0], tiles, shown, how.smoothing)
         pyramid.write_asap_xml(folder / asap[1], regions)
     if slide:
-        frame = Frame.fitting(tiles.plane.scanned, overlay.LONGEST_PX)
+        frame = overlay.frame_for(tiles.plane.scanned, slide.downsamples)
         picture = overlay.blend(slide.picture(frame, tick)[0], frame, tiles, shown, regions, how)
         p = result.probabilities[result.classes.index(result.prediction)]
         caption = (

@@ -12,20 +12,27 @@ import shapely
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from wsimil.files import atomic
-from wsimil.geometry import Frame, Pixels
+from wsimil.geometry import Box, Frame, Pixels
 from wsimil.heatmaps.maps import Map
 from wsimil.heatmaps.raster import paint, smoothed
 from wsimil.heatmaps.regions import Region
 from wsimil.heatmaps.results import Placed
 from wsimil.settings import Drawing
 
-LONGEST_PX = 2000
+_LONGEST_PX = 2000
 _NARROWEST_PX = 1100
 _INK = "#1c2430"
 
 
 def _font(size: float) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(str(files("matplotlib") / "mpl-data/fonts/ttf/DejaVuSans.ttf"), size)
+
+
+def frame_for(box: Box, downsamples: Sequence[float]) -> Frame:
+    """Return the overlay's frame. A pyramid level of about that size is taken as it is."""
+    frame = Frame.fitting(box, _LONGEST_PX)
+    near = [level for level in downsamples if 1 <= level / frame.downsample <= 2]
+    return Frame.covering(box, near[0]) if near else frame
 
 
 def blend(

@@ -13,6 +13,7 @@ from wsimil.heatmaps.results import Placed
 
 MOST_REGIONS = 10
 _LEAST_SCORE = 0.5
+_LEAST_SCORE_AGAINST_THE_CALL = 0.9
 _LEAST_SHARE = 0.02
 
 
@@ -47,16 +48,17 @@ def outline(coords: Coords, edge: int) -> BaseGeometry:
 def find_regions(tiles: Placed, name: str, *, called: bool) -> list[Region]:
     """Return the regions that speak for the class `name`, strongest first.
 
-    A tile is hot if it looks like the class by itself. On a slide that is called that class, the
-    tiles with the most evidence are hot too, so that a call always points somewhere.
+    A tile is hot if it looks like the class by itself: strongly so, on a slide that is called
+    something else. On a slide that is called that class, the tiles with the most evidence are hot
+    too, so that a call always points somewhere.
     """
     score, evidence = (tiles.columns[f"{kind}_{name}"] for kind in ("score", "evidence"))
     support = evidence.clip(min=0)
     if not support.any():
         return []
-    hot = score >= _LEAST_SCORE
+    hot = score >= _LEAST_SCORE_AGAINST_THE_CALL
     if called:
-        hot |= support >= support.max() / 2
+        hot = (score >= _LEAST_SCORE) | (support >= support.max() / 2)
     rows = np.flatnonzero(hot)
     if not len(rows):
         return []

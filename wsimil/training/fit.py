@@ -16,15 +16,16 @@ from wsimil.models.pooling import Summary
 from wsimil.settings import Fitting
 from wsimil.training.candidates import Candidate
 from wsimil.training.feeding import Feeder, Loaded, pieces
-from wsimil.training.witness import witness_filters
+from wsimil.training.witness import shortlist, witness_filters
 
 WEIGHT_DECAY = 0.05
 _PATIENCE = 6
-_LEAST_GAIN = 0.002
-"""Of the validation loss, for an epoch to count as better."""
+_LEAST_GAIN = 0.1
+"""Of the validation cases' summed loss, for an epoch to count as better."""
 _STEPS_AN_EPOCH = 32
 _MOST_BAGS_A_STEP = 16
 _AVERAGED_EPOCHS = 3
+_WARM_UP_EPOCHS = 3
 _NOISE_VALUES = 2**21
 
 
@@ -113,26 +114,39 @@ class Trainer:
         self._steps = 0
 
     def start_from_witnesses(self, cases: Sequence[int], tick: Callable[[], None]) -> None:
-        """Make the first layer's units random mixtures of the classes' witness filters."""
+        """Point the first layer's units along the witness filters, and warm up on shortlists.
+
+        On a few tiles with the witness among them, attention learns where to look.
+        """
         filters = witness_filters(self._feeder, cases, self._labels.tolist(), self._rng, tick)
         weight = self.network.get_parameter("trunk.layers.0.weight").data
-        weight.mul_(0.1).add_(0.5 * torch.randn(len(weight), len(filters)).to(weight) @ filters)
-        self.average.load_state_dict(self.network.state_dict())
+        gains = 0.5 * torch.randn(len(weight), 1).abs().to(weight)
+        weight.mul_(0.1).add_(gains * filters[torch.arange(len(weight)) % len(filters)])
+        for head in self.network.classifiers.parameters():
+            head.data.zero_()  # a random head would be sure of itself, and as often wrong
+        for _ in range(_WARM_UP_EPOCHS):
+            self.epoch(cases, tick, lambda bag, _: shortlist(bag, filters, self._rng))
+        self._steps = 0  # the average begins anew
 
     def _balance(self, cases: Sequence[int]) -> Tensor:
         """Return each case's weight, so that every class counts as much as another."""
         counts = self._labels[list(cases)].bincount(minlength=int(self._labels.max()) + 1)
         return (len(cases) / ((counts > 0).sum() * counts.clamp(min=1)))[self._labels]
 
-    def epoch(self, cases: Sequence[int], tick: Callable[[], None]) -> float:
-        """Train on every case once, and return the mean loss."""
+    def epoch(
+        self,
+        cases: Sequence[int],
+        tick: Callable[[], None],
+        view: Callable[[Loaded, int], Loaded] | None = None,
+    ) -> float:
+        """Train on every case once, and return the mean loss. `view` picks from a bag of a size."""
+        view = view or partial(_sampled, most=self._fitting.sample_tiles, rng=self._rng)
         most = int(np.clip(len(cases) // _STEPS_AN_EPOCH, 1, _MOST_BAGS_A_STEP))
         steps, balance = self._feeder.steps(cases, most, self._rng), self._balance(cases)
         total = torch.zeros((), device=self._feeder.device)
         for step, bags in self._feeder.stream(steps):
-            sizes, sample = self._feeder.sizes[step], self._fitting.sample_tiles
-            bags = [_sampled(b, n, sample, self._rng) for b, n in zip(bags, sizes, strict=True)]
-            pooled = pool(self.network, [self._noise(bag) for bag in bags])
+            seen = map(view, bags, self._feeder.sizes[step])
+            pooled = pool(self.network, [self._noise(bag) for bag in seen])
             loss = self.network.bag_loss(pooled, self._labels[step]) @ balance[step]
             self._optimiser.zero_grad()
             (loss / most).backward()
@@ -175,7 +189,7 @@ def fit(
         notes["val_loss"].append(loss)
         if not np.isfinite([loss, notes["train_loss"][-1]]).all():
             raise WsimilError("the loss is not finite. Lower --learning-rate.")
-        if loss < lowest - _LEAST_GAIN:
+        if loss < lowest - _LEAST_GAIN / len(val):
             best, lowest = copy.deepcopy(trainer.average), loss
             notes |= {"epoch": epoch + 1, "logits": logits.tolist()}
         elif epoch + 1 - notes["epoch"] >= _PATIENCE:

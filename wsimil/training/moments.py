@@ -50,13 +50,13 @@ class Familiar:
 
     @classmethod
     def of(cls, means: Floats) -> "Familiar":
-        """Set the limit half again above the training slides' 95th percentile of distance."""
+        """Set the limit at twice the training slides' 95th percentile of distance."""
         spread = Moments(len(means), means.mean(0), means.var(0))
         unlimited = cls(spread.mean, spread.std, 0)
         usual = np.quantile([unlimited.distance(mean) for mean in means], 0.95)
         # A few slides lie nearer to their own centre than a new one of their kind does.
         few = np.sqrt((len(means) + 1) / max(1, len(means) - 3))
-        return cls(spread.mean, spread.std, float(1.5 * few * usual))
+        return cls(spread.mean, spread.std, float(2 * few * usual))
 
     def distance(self, mean: Floats) -> float:
         """Return the root mean square of a slide's z-scores."""

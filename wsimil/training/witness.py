@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wsimil.training.feeding import Feeder, pieces
+from wsimil.training.feeding import Feeder, Loaded, pieces
 
 _COMPONENTS = 128
 _BAGS_A_CLASS = 48
@@ -20,6 +20,7 @@ _WHITENING_TILES = 16_000
 _TRIED_TILES = 2000
 _AVERAGED = 8
 _ROUNDS = 3
+_OTHERS = 8
 
 
 def witness_filters(
@@ -29,7 +30,11 @@ def witness_filters(
     rng: np.random.Generator,
     tick: Callable[[], None],
 ) -> Tensor:
-    """Return a filter for each class, (C, D), from these cases. Its response has unit variance."""
+    """Return a filter for each class, (C, D), from these cases.
+
+    The best one's response has unit variance. A class without a tile of its own, such as normal
+    tissue, gets a filter that is nearly silent.
+    """
     chosen = _balanced_sample(cases, labels, feeder.sizes, rng)
     white = _whitening(feeder, chosen)
     bags = []
@@ -38,7 +43,22 @@ def witness_filters(
         tick()
     classes = np.array([labels[case] for case in chosen])
     found = [_signature(bags, classes == c, rng, tick) for c in range(max(labels) + 1)]
-    return torch.stack(found) @ white.T
+    signatures, contrasts = (torch.stack(part) for part in zip(*found, strict=True))
+    gains = (contrasts.clamp(min=1e-6) / contrasts.max().clamp(min=1e-6)) ** 2
+    return gains[:, None] * signatures @ white.T
+
+
+def shortlist(bag: Loaded, filters: Tensor, rng: np.random.Generator) -> Tensor:
+    """Return the best tile of each strong filter, and up to a few tiles at random."""
+    strong = filters[filters.norm(dim=1) >= filters.norm(dim=1).max() / 2]
+
+    def best(rows: Tensor) -> Tensor:
+        return rows[(rows.float() @ strong.T).argmax(0)]
+
+    drawn = torch.cat(
+        [torch.cat([best(x), x[rng.integers(len(x), size=_OTHERS)]]) for x in pieces(bag)]
+    )
+    return torch.cat([best(drawn), drawn[rng.integers(len(drawn), size=rng.integers(_OTHERS))]])
 
 
 def _balanced_sample(
@@ -62,8 +82,8 @@ def _whitening(feeder: Feeder, cases: list[int]) -> Tensor:
 
 def _signature(
     bags: list[Tensor], own: np.ndarray, rng: np.random.Generator, tick: Callable[[], None]
-) -> Tensor:
-    """Return the unit vector that the `own` bags have a tile along, and the others have not."""
+) -> tuple[Tensor, Tensor]:
+    """Return a unit vector that only the `own` bags have a tile along, and by what margin."""
     inside = np.flatnonzero(own)
     each = -(-_TRIED_TILES // len(inside))
     picks = [bags[i][rng.permutation(len(bags[i]))[:each]] for i in inside]
@@ -76,7 +96,8 @@ def _signature(
     # A tile matches itself, so its own bag has no say.
     responses[np.repeat(inside, [len(p) for p in picks]), np.arange(len(tried))] = torch.nan
     contrast = (responses[own].nanmean(0) - responses[~own].mean(0)).nan_to_num()
-    signature = tried[contrast.argsort(descending=True, stable=True)[:_AVERAGED]].mean(0)
+    top = contrast.argsort(descending=True, stable=True)[:_AVERAGED]
+    signature = tried[top].mean(0)
     for _ in range(_ROUNDS):
         signature = torch.stack([bags[i][(bags[i] @ signature).argmax()] for i in inside]).mean(0)
-    return torch.nn.functional.normalize(signature, dim=0)
+    return torch.nn.functional.normalize(signature, dim=0), contrast[top].mean()

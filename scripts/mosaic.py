@@ -1,0 +1,71 @@
+"""Slide AUC, tile AUC, regions and faithfulness on the cohorts that make_cohort.py builds.
+
+    python scripts/mosaic.py COHORT --out WORK --models auto gattnet minet
+    python scripts/mosaic.py NEEDLE_COHORT --out WORK --seeds 0 1 2
+
+Features are kept in WORK/train and WORK/test, and models beside them.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import shapely
+from sklearn.metrics import roc_auc_score
+
+import wsimil
+from wsimil.heatmaps.drawing import place
+from wsimil.heatmaps.regions import find_regions
+from wsimil.heatmaps.results import SlideResult
+
+
+def against_truth(results, part):
+    aucs, hits, calm = [], [], []
+    for row in pd.read_csv(part / "labels.csv").itertuples():
+        result = SlideResult.require(results / row.slide_id)
+        tiles = place(results / row.slide_id, result)
+        regions = find_regions(tiles, "tumor", called=result.prediction == "tumor")
+        if row.label == "normal":
+            calm.append(not regions)
+            continue
+        lesion = np.load(part / "truth" / f"{row.slide_id}.npy") == 2
+        y, x = np.argwhere(lesion).T * row.cell_px
+        shape = shapely.union_all(shapely.box(x, y, x + row.cell_px, y + row.cell_px))
+        hits.append(bool(regions) and regions[0].shape.intersection(shape).area > 0)
+        inside = shapely.intersects_xy(shape, tiles.coords + tiles.edge / 2)
+        if inside.any():
+            aucs.append(roc_auc_score(inside, tiles.columns["score_tumor"]))
+    return {"tile AUC": np.mean(aucs), "first region hits": np.mean(hits), "calm": np.mean(calm)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cohort", type=Path)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--models", nargs="+", default=["auto"])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+    parser.add_argument("--faithfulness", action="store_true")
+    args = parser.parse_args()
+    train, test = (
+        wsimil.embed(args.cohort / part / "slides", out=args.out / part).path
+        for part in ("train", "test")
+    )
+    for name, seed in ((name, seed) for name in args.models for seed in args.seeds):
+        out, labels = args.out / f"{name}-{seed}", args.cohort / "train/labels.csv"
+        model = wsimil.train(train, labels=labels, out=out / "model", model=name, seed=seed)
+        labels = args.cohort / "test/labels.csv"
+        results = wsimil.predict(model.path, test, labels=labels, out=out / "test", heatmaps=False)
+        figures = {
+            "out-of-fold AUC": model.metrics["slides"]["auc"]["value"],
+            "test AUC": results.metrics["slides"]["auc"]["value"],
+            **against_truth(results.path, args.cohort / "test"),
+        }
+        if args.faithfulness:
+            found = wsimil.evaluate(results.path, faithfulness=True).metrics["faithfulness"]
+            figures |= {f"dropping by {k}": v for k, v in found["by_call"]["tumor"]["areas"].items()}
+        print(name, seed, *(f"| {k} {v:.3f}" for k, v in figures.items()), flush=True)
+
+
+if __name__ == "__main__":
+    main()

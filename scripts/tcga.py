@@ -1,0 +1,67 @@
+"""Default training on the TCGA lung and kidney bags, and on labels that should fool no one.
+
+    python scripts/tcga.py FOLDER --out WORK
+
+FOLDER holds nsclc.npz, nsclc.csv, rcc.npz and rcc.csv.
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import wsimil
+
+STUDIES = ("lung", "kidney", "shuffled", "site", "site-grouped")
+CONTROL_PATIENTS = 300
+
+
+def imported(folder, name, out):
+    data, bags = dict(np.load(folder / f"{name}.npz")), out / f"{name}-bags"
+    if not bags.exists():
+        bags.mkdir(parents=True)
+        for index, slide_id in enumerate(data["slide_id"]):
+            np.save(bags / f"{slide_id}.npy", data["features"][data["bag"] == index])
+    return wsimil.import_features(bags, out=out / name).path
+
+
+def labels_for(study, table):
+    """Return the table and the settings. The controls take a random part of the lung cohort."""
+    if study in ("lung", "kidney"):
+        return table, {"fold_column": "fold"}
+    rng = np.random.default_rng(0)
+    table = table[table.case_id.isin(rng.permutation(table.case_id.unique())[:CONTROL_PATIENTS])]
+    unit = table.case_id if study == "shuffled" else table.site
+    values = table.groupby(unit).label.first()
+    dealt = values if study == "shuffled" else np.resize(["a", "b"], len(values))
+    table = table.assign(label=unit.map(pd.Series(rng.permutation(dealt), values.index)))
+    return table, {"group_by": "site" if study == "site-grouped" else "patient"}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--studies", nargs="+", choices=STUDIES, default=STUDIES)
+    args = parser.parse_args()
+    for study in args.studies:
+        name = "rcc" if study == "kidney" else "nsclc"
+        store = imported(args.folder, name, args.out)
+        table, settings = labels_for(study, pd.read_csv(args.folder / f"{name}.csv"))
+        table.to_csv(labels := args.out / f"{study}.csv", index=False)
+        start = time.monotonic()
+        found = wsimil.train(store, labels=labels, out=args.out / study, **settings).metrics
+        print(
+            f"{study}: mean AUC over folds {found['mean_over_folds']['auc']['value']:.4f}, mean "
+            f"features {found['baselines']['mean_features']['mean_over_folds']['value']:.4f}, "
+            f"calibration error {found['calibration_error']:.3f}, {time.monotonic() - start:.0f} s",
+            *(found["summary"], *found["doubts"]),
+            sep="\n  ",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
