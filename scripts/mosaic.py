@@ -63,7 +63,9 @@ def main():
         }
         if args.faithfulness:
             found = wsimil.evaluate(results.path, faithfulness=True).metrics["faithfulness"]
-            figures |= {f"dropping by {k}": v for k, v in found["by_call"]["tumor"]["areas"].items()}
+            figures |= {
+                f"dropping by {k}": v for k, v in found["by_call"]["tumor"]["areas"].items()
+            }
         print(name, seed, *(f"| {k} {v:.3f}" for k, v in figures.items()), flush=True)
 
 

@@ -1,0 +1,111 @@
+"""The networks on small, large and million-tile bags, on one core.
+
+python scripts/bench_bags.py musk1.npz
+"""
+
+import ctypes
+import sys
+import tempfile
+import threading
+import time
+import timeit
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+
+import wsimil
+from wsimil.models import NETWORKS, Ensemble, Member
+from wsimil.settings import Fitting
+from wsimil.store.store import Store
+from wsimil.training.candidates import Candidate
+from wsimil.training.feeding import Feeder, load_stored
+from wsimil.training.fit import Trainer
+from wsimil.training.moments import Moments
+
+MOMENTS = Moments(1, np.zeros(1024), np.ones(1024))
+ROWS = np.random.default_rng(0).standard_normal((10_000, 1024)).astype(np.float16)
+
+
+def stored(folder, sizes):
+    (folder / "npy").mkdir(parents=True)
+    for index, size in enumerate(sizes):
+        np.save(folder / "npy" / f"{index:02}.npy", np.tile(ROWS, (size // len(ROWS), 1)))
+    store = Store(wsimil.import_features(folder / "npy", out=folder / "store").path)
+    return [store.bag(slide_id, "imported") for slide_id in store.ids()]
+
+
+def measured(work, *arguments):
+    """Return the seconds, and the peak GB above the idle process."""
+    ctypes.CDLL(None).malloc_trim(0)
+    process, start = psutil.Process(), time.monotonic()
+    peak = idle = process.memory_info().rss
+    (thread := threading.Thread(target=work, args=arguments)).start()
+    while thread.is_alive():
+        peak = max(peak, process.memory_info().rss)
+        thread.join(0.02)
+    return time.monotonic() - start, (peak - idle) / 1e9
+
+
+def trainer_for(name, bags):
+    feeder = Feeder([[bag] for bag in bags], MOMENTS, "cpu", 2**34)
+    return Trainer(Candidate(name), feeder, [n % 2 for n in range(len(bags))], Fitting(), 0)
+
+
+def musk(path):
+    """Predict all of MUSK1, in three batches of bags of like size."""
+    data = np.load(path)
+    bags = sorted(
+        (torch.tensor(data["features"][data["bag"] == n]).float() for n in set(data["bag"])),
+        key=len,
+    )
+    steps = []
+    for part in (bags[:64], bags[64:88], bags[88:]):
+        x = torch.nn.utils.rnn.pad_sequence(part, batch_first=True)
+        steps.append((x, torch.arange(x.shape[1]) < torch.tensor([len(b) for b in part])[:, None]))
+    for name, make in NETWORKS.items():
+        network = make(166).eval()
+        with torch.inference_mode():
+            seconds = min(timeit.repeat(lambda n=network: [n(*s) for s in steps], number=10))
+        print(f"{name}: {100 * seconds / len(bags):.4f} ms a MUSK1 bag", flush=True)
+
+
+def million(folder):
+    bags = stored(folder, [100_000, 1_000_000])
+    for name, make in NETWORKS.items():
+        ensemble, trainer = Ensemble([Member(make(1024).eval())]), trainer_for(name, bags)
+        predict = [measured(ensemble.predict, load_stored([bag])) for bag in bags]
+        step = [measured(trainer.epoch, [case], lambda: None) for case in (0, 1)]
+        said = (
+            f"{what} {large[0]:.1f} s ({large[0] / small[0]:.1f}× of 100,000), {large[1]:.2f} GB"
+            for what, (small, large) in (("predicts in", predict), ("a step takes", step))
+        )
+        print(f"{name}, a million tiles:", "; ".join(said), flush=True)
+
+
+def plain_epoch(network, optimiser, files):
+    for index, file in enumerate(files):
+        optimiser.zero_grad()
+        network.loss(torch.load(file)[None], torch.tensor([index % 2])).sum().backward()
+        optimiser.step()
+
+
+def epochs(folder):
+    bags = stored(folder, [10_000] * 12)
+    for file in (files := [folder / f"{index}.pt" for index in range(12)]):
+        torch.save(torch.from_numpy(ROWS).float(), file)
+    for name in ("minet", "gattnet"):
+        network, trainer = NETWORKS[name](1024), trainer_for(name, bags)
+        optimiser = torch.optim.Adam(network.parameters())
+        plain = min(measured(plain_epoch, network, optimiser, files)[0] for _ in range(2))
+        first, later = (measured(trainer.epoch, range(12), lambda: None)[0] for _ in range(2))
+        print(f"{name}: an epoch is {plain / later:.1f}× as fast; the first {plain / first:.1f}×")
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as folder:
+        musk(sys.argv[1])
+        epochs(Path(folder) / "epochs")
+        million(Path(folder) / "million")

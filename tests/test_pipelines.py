@@ -1,0 +1,110 @@
+"""Each study in pipelines/, on a small stand-in that is laid out like the real data."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import wsimil
+from tests.making import QUICK, read_rows
+
+PIPELINES = Path(__file__).parents[1] / "pipelines"
+LESION = """<ASAP_Annotations><Annotations><Annotation Type="Polygon" PartOfGroup="_0">
+<Coordinate X="300" Y="200"/><Coordinate X="900" Y="200"/><Coordinate X="600" Y="800"/>
+</Annotation></Annotations></ASAP_Annotations>"""
+
+
+@pytest.fixture
+def config(fast, tmp_path):
+    settings = fast | QUICK | {"scheduler": fast["client"].scheduler.address, "model": "minet"}
+    del settings["client"]
+    (tmp_path / "c.yaml").write_text(json.dumps(settings))
+    return tmp_path / "c.yaml"
+
+
+def lay_out(cohort, name_of):
+    for n, slide in enumerate(sorted((cohort / "slides").iterdir())):
+        name_of(n).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(slide, name_of(n))
+
+
+def run(name, *arguments):
+    ran = subprocess.run([sys.executable, PIPELINES / name, *arguments], capture_output=True)
+    assert ran.returncode == 0, ran.stderr.decode()
+    return ran.stdout.decode()
+
+
+def test_camelyon16(cohort, config, tmp_path):
+    def name_of(n):
+        kind = ("normal", "tumor")[n % 2]
+        start = f"training/{kind}/{kind}" if n < 8 else "testing/images/test"
+        return data / f"{start}_{n:03}.tif"
+
+    data = tmp_path / "data"
+    lay_out(cohort, name_of)
+    (data / "training/tumor_001_mask.tif").touch()
+    rows = (f"test_{n:03},{('Normal,None,None', 'Tumor,IDC,Macro')[n % 2]}\n" for n in range(8, 12))
+    (data / "testing/reference.csv").write_text("".join(rows))
+    for n in (9, 11):
+        (data / f"testing/test_{n:03}.xml").write_text(LESION)
+    said = run("camelyon16.py", data, "--out", tmp_path / "out", "--config", config)
+    assert "On 4 labelled slides" in said
+    assert (
+        json.loads((tmp_path / "out/test/evaluation.json").read_text())["truth"]["froc"]["lesions"]
+        == 2
+    )
+
+
+def test_tcga_subtyping(cohort, config, tmp_path):
+    folders = [tmp_path / "LUAD", tmp_path / "LUSC"]
+    lay_out(cohort, lambda n: folders[n % 2] / f"id{n}/TCGA-0{n % 3}-{n:04}-01Z-00-DX1.abc.svs")
+    said = run("tcga_subtyping.py", *folders, "--out", tmp_path / "out", "--config", config)
+    assert "By patient: On 12 slides" in said
+    rows = read_rows(tmp_path / "out/by-site/predictions.csv")
+    assert len({(row["site"], row["fold"]) for row in rows}) == 3
+
+
+def test_the_classic_table_runs_and_resumes(client, tmp_path):
+    bag, label = np.arange(40).repeat(3), np.arange(40) % 2
+    features = np.random.default_rng(0).normal(size=(120, 5)) + 4 * label[bag, None]
+    np.savez(tmp_path / "musk1.npz", features=features, bag=bag, label=label)
+    flags = ["--out", tmp_path, "--sets", "musk1", "--networks", "minet", "--runs", "1"]
+    flags += ["--folds", "2", "--epochs", "5", "--scheduler", client.scheduler.address]
+    assert "run0" in run("classic_mil.py", tmp_path, *flags)
+    assert "run0" not in run("classic_mil.py", tmp_path, *flags)
+    assert float(read_rows(tmp_path / "table.csv")[0]["musk1"]) > 0.9
+
+
+def stand_in(folder, monkeypatch, **scripts):
+    """Put stand-ins for SLURM's commands on the path."""
+    for name, script in scripts.items():
+        (folder / name).write_text(f"#!/bin/bash\n{script}\n")
+        (folder / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}:{Path(sys.executable).parent}:{os.environ['PATH']}")
+
+
+def test_the_slurm_study(cohort, config, tmp_path, monkeypatch):
+    sbatch = """tasks=1
+while [[ $1 == --* ]]; do [[ $1 == --array=* ]] && tasks=$(seq "${1#*1-}"); shift; done
+for n in $tasks; do SLURM_ARRAY_TASK_ID=$n "$@" >&2; done; echo 1"""
+    stand_in(tmp_path, monkeypatch, sbatch=sbatch)
+    monkeypatch.setenv("JOBS", "2")
+    arguments = [cohort / "slides", cohort / "labels.csv", tmp_path / "my study", config]
+    ran = subprocess.run([PIPELINES / "slurm_study.sh", *arguments], capture_output=True, text=True)
+    assert ran.stderr.count("Slides: 6 done") == 2
+    assert len(read_rows(tmp_path / "my study/results/predictions.csv")) == 12
+
+
+def test_workers_as_slurm_jobs(slides, tmp_path, monkeypatch):
+    sbatch = 'setsid bash -c "$(cat "$1")" >/dev/null 2>&1 & echo "Submitted batch job $!"'
+    stand_in(tmp_path, monkeypatch, sbatch=sbatch, scancel='kill -- "-$1"')
+    slurm = {"cores": 1, "memory": "2GB", "scheduler_options": {"host": "127.0.0.1"}}
+    slurm["worker_extra_args"] = ["--host", "127.0.0.1", "--no-dashboard"]
+    (tmp_path / "c.yaml").write_text(json.dumps({"slurm": slurm}))
+    outcome = wsimil.tile(slides, out=tmp_path / "store", config=tmp_path / "c.yaml")
+    assert [row["status"] for row in outcome.rows] == ["done"] * 3

@@ -1,0 +1,84 @@
+"""What a release has promised: its public surface, and that its files keep opening.
+
+`surface.txt` and the samples in `formats/` are only ever added to.
+"""
+
+import inspect
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import typer
+
+import wsimil
+import wsimil.models
+from tests.making import read_rows
+from wsimil import InputError
+from wsimil.cli.commands import app, with_settings
+from wsimil.viewer.app import make_app
+
+HERE = Path(__file__).parent
+SAMPLES = sorted((HERE / "formats").iterdir())
+
+
+def surface():
+    for module in (wsimil, wsimil.models):
+        for name in module.__all__:
+            thing, title = getattr(module, name), f"{module.__name__}.{name}"
+            if isinstance(thing, dict):
+                yield from (f"{title}[{key}]" for key in thing)
+            elif isinstance(thing, type) and issubclass(thing, Exception):
+                yield f"{title}({thing.__base__.__name__})"
+            else:
+                for at, p in enumerate(inspect.signature(thing).parameters.values()):
+                    plain = p.default is not p.empty and "<" not in repr(p.default)
+                    place = at if p.kind is p.POSITIONAL_OR_KEYWORD else "*"
+                    yield f"{title}({place}: {p.name}{f'={p.default!r}' if plain else ''})"
+    names = [each.name or each.callback.__name__ for each in app.registered_commands]
+    for name, command in typer.main.get_command(with_settings(names)).commands.items():
+        yield from (
+            f"wsimil {name} {flag}" for p in command.params for flag in p.opts + p.secondary_opts
+        )
+    for rule in make_app(None, "").url_map.iter_rules():
+        yield f"{min(rule.methods - {'HEAD', 'OPTIONS'})} {rule}"
+
+
+def test_the_public_surface_is_the_pinned_one():
+    pinned, found = set((HERE / "surface.txt").read_text().splitlines()), set(surface())
+    assert not pinned - found, "a released name has gone or changed"
+    assert not found - pinned, "add these lines to surface.txt, if they are to be kept for good"
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.name)
+def test_released_stores_and_models_give_the_same_predictions(sample, client, tmp_path):
+    work = shutil.copytree(sample, tmp_path / "sample")
+    for model in sorted(work.glob("models/*")):
+        for store in (work / "store", work / "imported"):
+            out = tmp_path / model.name / store.name
+            found = wsimil.predict(model, store, out=out, heatmaps=False, client=client).table
+            for row in read_rows(model / "predictions.csv"):
+                now = found.set_index("slide_id").p_tumor[row["slide_id"]]
+                assert now == pytest.approx(float(row["p_tumor"]), abs=1e-5)
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.name)
+def test_released_results_are_drawn_again_and_keep_their_verdicts(sample, client, tmp_path):
+    work = shutil.copytree(sample, tmp_path / "sample")
+    outcome = wsimil.heatmap(work / "results", slides=work / "slides", client=client)
+    assert (outcome.failed, len(list(work.glob("results/*/overlay.png")))) == ({}, 6)
+    before, after = (read_rows(f / "results/predictions.csv") for f in (sample, work))
+    assert [row["p_tumor"] for row in before] == [row["p_tumor"] for row in after]
+    assert wsimil.exclude(work / "store", work / "results").rows[0]["excluded"] > 0
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    opening = {
+        "store.json": wsimil.status,
+        "results.json": wsimil.heatmap,
+        "model.json": lambda folder: wsimil.predict(folder, folder, out=tmp_path / "out"),
+    }
+    for name, open_it in opening.items():
+        (tmp_path / name).write_text(json.dumps({"format": 99}))
+        with pytest.raises(InputError, match=r"has format 99.*Upgrade wsimil"):
+            open_it(tmp_path)
