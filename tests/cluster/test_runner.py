@@ -1,9 +1,13 @@
 import os
+import signal
+import subprocess
+import sys
 import time
 
 import pytest
-from distributed import get_worker
+from distributed import Client, get_worker
 
+from tests.making import cli
 from wsimil import InputError, SlideError
 from wsimil.cluster import allocation
 from wsimil.cluster.connect import connect, slurm_options
@@ -39,6 +43,31 @@ def test_a_scheduler_is_joined_by_its_address_and_left_running(client):
     ((_, address),) = run_tasks("t", work, {"a": 1}, compute, "light")
     assert address in client.nthreads()
     assert address.startswith("tcp://127.0.0.1:")
+
+
+def test_a_scheduler_and_workers_of_their_own_share_the_slides(slides, tmp_path):
+    def start(*arguments):
+        file = ["--scheduler-file", tmp_path / "scheduler.json", "--host", "127.0.0.1"]
+        quiet = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        dask = [sys.executable, "-m", "dask", *arguments, *file, *quiet]
+        return subprocess.Popen(dask, stderr=subprocess.DEVNULL, start_new_session=True)
+
+    started = [
+        start("scheduler", "--port", "0"),
+        start("worker", "--nworkers", "2", "--nthreads", "1"),
+    ]
+    try:
+        with Client(scheduler_file=tmp_path / "scheduler.json", set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=60)
+            ran = cli(
+                "tile", slides, "--out", tmp_path / "s", "--scheduler", client.scheduler.address
+            )
+            assert "3 done" in ran.stderr
+            assert all(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+    finally:
+        for process in started:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
 
 
 def test_a_slurm_allocation_limits_the_cores_and_the_memory(monkeypatch):

@@ -117,6 +117,10 @@ def _through(
                     f"{path}: rows {first} and {row} give {name} two patients. Mend one."
                 )
             slides[owner].append(name)
+    if not slides.keys() & {folded(entry.patient) for entry in per_patient}:
+        raise InputError(
+            f"{path} gives no slide to any labelled patient. Compare the patients' ids."
+        )
     if without := [e.patient for e in per_patient if e.label and folded(e.patient) not in slides]:
         notes.append(f"{len(without)} labelled patients are not in {path.name}: {some(without)}.")
     return [

@@ -90,7 +90,7 @@ def performance(scored: Scored, metrics: dict[str, Any]) -> dict[str, str]:
 
     charts = {"ROC": roc, "Precision and recall": precision} if metrics["slides"]["auc"] else {}
     error = metrics["calibration_error"]
-    charts |= {"Confusion": confusion, f"Calibration (expected error {error:.3f})": calibration}
+    charts |= {"Confusion": confusion, f"Calibration (error {error:.3f})": calibration}
     return {title: _svg(draw) for title, draw in charts.items()}
 
 

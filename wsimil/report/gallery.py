@@ -11,8 +11,8 @@ from wsimil.heatmaps.drawing import Drawn
 from wsimil.heatmaps.results import Prediction
 
 _THUMBNAILS_BYTES = 7_000_000
-_DETAILS_BYTES = 6_000_000
-"""As base64, and with the page's text, these stay under 20 MB."""
+_PICTURES_BYTES = 13_000_000
+"""Of all pictures. As base64, and with the page's text, they stay under 20 MB."""
 
 
 @dataclass
@@ -54,12 +54,14 @@ def cards(folder: Path, rows: list[Prediction]) -> list[Card]:
     pictured.sort(
         key=lambda c: (not c.wrong, not c.row.warnings, not (c.drawn and c.drawn.regions))
     )
-    room = _DETAILS_BYTES
+    for card in pictured:
+        preview = folder / card.row.slide_id / "preview.jpg"
+        card.thumbnail = thumbnail(preview, _THUMBNAILS_BYTES // len(pictured))
+    room = _PICTURES_BYTES - sum(len(card.thumbnail) for card in pictured)
     for card in pictured:
         paths = [
             folder / card.row.slide_id / f"{name}.jpg" for name in ("preview", "for", "against")
         ]
-        card.thumbnail = thumbnail(paths[0], _THUMBNAILS_BYTES // len(pictured))
         room -= sum(path.stat().st_size for path in paths if path.exists())
         if room >= 0:
             card.details = {p.stem: _address(p.read_bytes(), "jpeg") for p in paths if p.exists()}

@@ -22,7 +22,7 @@ SUFFIXES = (
 _OTHER_SCANNERS = (".vsi", ".isyntax", ".i2syntax", ".kfb", ".sdpc", ".qptiff", ".lif", ".nd2")
 _PATH_COLUMNS = ("path", "slide_path", "file_path", "wsi_path", "file", "filename", "wsi")
 _ID_COLUMNS = ("slide_id", "slide", "id")
-_MPP_COLUMNS = ("mpp", "slide_mpp", "resolution")
+_MPP_COLUMNS = ("mpp", "slide_mpp", "resolution", "microns_per_pixel", "um_per_px", "spacing")
 _SAMPLES, _SAMPLE_BYTES = 64, 2**18
 
 Slides = PathLike | Iterable[PathLike]

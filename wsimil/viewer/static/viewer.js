@@ -105,6 +105,11 @@ function fit() {
   map.setMinZoom(map.getZoom() - 1);
 }
 
+function topLeft(outline) {
+  const corners = outline.getLayers()[0].getLatLngs().flat(2);
+  return corners.reduce((best, corner) => corner.lat + corner.lng < best.lat + best.lng ? corner : best);
+}
+
 async function open() {
   const at = index = slides[Number(location.hash.slice(1))] ? Number(location.hash.slice(1)) : 0;
   const row = slides[at];
@@ -132,7 +137,7 @@ async function open() {
     const style = { color: "#1c2430", fillOpacity: 0, dashArray: each.earlier ? "6" : null };
     each.outline = L.geoJSON(each.geometry, { style }).on("click", () => choose(each)).addTo(layers);
     L.tooltip({ permanent: true, direction: "left", className: "rank" })
-      .setLatLng(each.outline.getBounds().getSouthWest()).setContent(make("span", each.rank)).addTo(layers);
+      .setLatLng(topLeft(each.outline)).setContent(make("span", each.rank)).addTo(layers);
   }
   listRegions();
 }
