@@ -102,9 +102,12 @@ def main():
     parser.add_argument("--lazyslide", help="the Python of an environment that has LazySlide")
     parser.add_argument("--every", type=int, default=1, help="give the slow ones each n-th slide")
     parser.add_argument("--precisions", nargs="+", default=["auto", "fp32"])
+    parser.add_argument("--keep", type=Path, help="a new folder in which to keep the stores")
     args = parser.parse_args()
+    wsimil.fetch()
     with tempfile.TemporaryDirectory() as folder:
-        work, ours = Path(folder), {}
+        work, ours = (args.keep or Path(folder) / "stores").absolute(), {}
+        work.mkdir()
         for precision in args.precisions:
             flags = ("--out", work / precision, "--precision", precision, "--device", "cpu")
             ours[precision] = watch(wsimil_command("embed", args.slides, *flags))

@@ -16,6 +16,7 @@ import wsimil.models
 from tests.making import read_rows
 from wsimil import InputError
 from wsimil.cli.commands import app, with_settings
+from wsimil.heatmaps.verdicts import read_verdicts
 from wsimil.viewer.app import make_app
 
 HERE = Path(__file__).parent
@@ -69,7 +70,12 @@ def test_released_results_are_drawn_again_and_keep_their_verdicts(sample, client
     assert (outcome.failed, len(list(work.glob("results/*/overlay.png")))) == ({}, 6)
     before, after = (read_rows(f / "results/predictions.csv") for f in (sample, work))
     assert [row["p_tumor"] for row in before] == [row["p_tumor"] for row in after]
-    assert wsimil.exclude(work / "store", work / "results").rows[0]["excluded"] > 0
+    (verdict,) = (v for f in work.glob("results/s*") for v in read_verdicts(f).values())
+    assert (verdict.verdict, verdict.note, verdict.region.shape.area > 0) == (
+        "artefact",
+        "a note",
+        True,
+    )
 
 
 def test_a_newer_format_is_refused(tmp_path):

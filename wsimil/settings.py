@@ -202,7 +202,9 @@ class Architecture(Group):
         "auto", "auto, instance, minet, minet-ds, minet-rc, attnet, gated-attnet or gattnet."
     )
     start: Annotated[Literal["witness", "random"], _ANY_CASE] | None = _setting(
-        None, "Start from the tiles that tell the classes apart, or at random. Default: witness."
+        None,
+        "Start from the tiles that tell the classes apart, or at random. Default: witness, but "
+        "random for instance.",
     )
     widths: Widths = _setting((), "Widths of the instance layers, such as 256,128,64.")
     dropout: float | None = _setting(None, "Dropout before the pooling.", ge=0, lt=1)

@@ -71,9 +71,9 @@ def test_classes_are_chosen_and_the_positive_one_comes_last(tmp_path):
 def test_a_clinical_workbook_with_its_slide_table(data):
     slide_table = data / "labels/TCGA-CRC-DX_SLIDE.csv"
     ids = {row["FILENAME"] for row in read_rows(slide_table)}
-    settings = Labelling(slide_table=slide_table, label_column="isMSIH")
+    settings = Labelling(slide_table=slide_table, label_column="MSIStatus")
     cohort = load_cohort(data / "labels/TCGA-CRC-DX_CLINI.xlsx", ids, settings)
-    assert order_classes(cohort, None) == ["nonMSIH", "MSIH"]
+    assert order_classes(cohort, None) == ["MSI-H", "MSI-L", "MSS"]
     assert all(slide_id.startswith(entry.patient) for slide_id, entry in cohort.entries.items())
 
 

@@ -58,7 +58,7 @@ def test_bad_slides_are_named_and_the_others_finish(embed, slides):
     write_tiff(slides / "dpi.tif", tissue(512, 512), mpp=352.8)
     spoil_tiles(write_tiff(slides / "rotten.tif", tissue(1024, 1024)), range(8))
     blurred = Image.open(slides / "s01.tif").convert("RGB").filter(ImageFilter.GaussianBlur(20))
-    write_tiff(slides / "blurred.tif", np.asarray(blurred)[300:750, 400:900])
+    write_tiff(slides / "blurred.tif", np.asarray(blurred)[300:684, 400:912])
     causes = {
         "empty": "is empty",
         "text": "not a slide",

@@ -39,7 +39,8 @@ def candidates(architecture: Architecture) -> dict[str, Candidate]:
     if name not in NETWORKS:
         known = ["auto", *NETWORKS]
         raise InputError(f"--model must be one of {some(known)}.{suggestion(name, known)}")
-    start = given.pop("start", Candidate.start)
+    # mi-Net learns from one tile a bag, and with a silent head that tile is a chance one.
+    start = given.pop("start", "random" if name == "instance" else Candidate.start)
     if odd := given.keys() - inspect.signature(NETWORKS[name]).parameters.keys():
         raise InputError(f"{name} has no {some(flags[key] for key in sorted(odd))}. Leave it out.")
     if "r" in given and given.get("pooling") != "lse":

@@ -77,7 +77,7 @@ def _whitening(feeder: Feeder, cases: list[int]) -> Tensor:
     rows = (part[::step] for case in cases for part in pieces(feeder.load(case)))
     x = torch.cat([part.to(torch.float32, copy=True) for part in rows])
     _, spread, axes = torch.svd_lowrank(x, min(_COMPONENTS, *x.shape))
-    return axes / (spread / len(x) ** 0.5).clamp(min=0.05)
+    return torch.div(axes, (spread / len(x) ** 0.5).clamp(min=0.05))
 
 
 def _signature(
