@@ -15,6 +15,9 @@ from wsimil.cluster import allocation
 from wsimil.errors import InputError
 from wsimil.settings import Compute
 
+# A killed worker's connection may be found closed after its cluster has gone, with a traceback.
+logging.getLogger("distributed.batched").setLevel(logging.WARNING)
+
 Work = Literal["light", "model", "embed"]
 """light: a process a core. model: the same, or one a GPU. embed: few processes, many threads."""
 
