@@ -2,7 +2,7 @@
 
 From random weights, a network on a small cohort learns its bags by heart before it finds a lesion
 of two tiles. A search among the tiles themselves does find it, and the network can start from
-there. This is a multiple-instance matched filter (Zare, Jiao and Glenn, arXiv 1606.06354).
+there. The search is a matched filter, fitted to bags and not to labelled tiles.
 """
 
 from collections.abc import Callable, Sequence
