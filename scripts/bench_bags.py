@@ -75,11 +75,11 @@ def million(folder):
     bags = stored(folder, [100_000, 1_000_000])
     for name, make in NETWORKS.items():
         ensemble, trainer = Ensemble([Member(make(1024).eval())]), trainer_for(name, bags)
-        predict = [measured(ensemble.predict, load_stored([bag])) for bag in bags]
+        explain = [measured(ensemble.explain, load_stored([bag])) for bag in bags]
         step = [measured(trainer.epoch, [case], lambda: None) for case in (0, 1)]
         said = (
             f"{what} {large[0]:.1f} s ({large[0] / small[0]:.1f}× of 100,000), {large[1]:.2f} GB"
-            for what, (small, large) in (("predicts in", predict), ("a step takes", step))
+            for what, (small, large) in (("explained in", explain), ("a step takes", step))
         )
         print(f"{name}, a million tiles:", "; ".join(said), flush=True)
 

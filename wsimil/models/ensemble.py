@@ -116,22 +116,21 @@ def _explain(network: Network, chunks: Chunks) -> _Own:
     # A tile's share is known only once the whole bag is pooled, so a large bag is read twice.
     held = network.instances(chunks[0]()[None]) if len(chunks) == 1 else None
     bags = network.summarise(held) if held else network.summarise_chunks(chunks)
-    alone, attention, evidence, concepts = [], [], [], []
+    size = int(bags[0].size)
+    whole: list[Tensor] = []
+    start = 0
     for load in chunks:
         instances = held or network.instances(load()[None])
-        alone.append(network.classify(network.summarise([h.transpose(0, 1) for h in instances])))
-        found = network.attribute(instances, bags)
-        attention.append(found.attention[0])
-        evidence.append(found.evidence[0])
-        if (maps := network.concepts(instances, bags)) is not None:
-            concepts.append(maps[0])
-    return _Own(
-        network.classify(bags)[0],
-        torch.cat(alone),
-        torch.cat(attention),
-        torch.cat(evidence),
-        torch.cat(concepts) if concepts else None,
-    )
+        alone = network.classify(network.summarise([h.transpose(0, 1) for h in instances]))
+        found = [*network.attribute(instances, bags), network.concepts(instances, bags)]
+        parts = [alone, *(part[0] for part in found if part is not None)]
+        # Filled in place: a list of the chunks' results can pin gigabytes of freed heap.
+        whole = whole or [part.new_empty(size, *part.shape[1:]) for part in parts]
+        for out, part in zip(whole, parts, strict=True):
+            out[start : start + len(part)] = part
+        start += len(alone)
+    alone, attention, evidence, *concepts = whole
+    return _Own(network.classify(bags)[0], alone, attention, evidence, next(iter(concepts), None))
 
 
 def explain(network: Network, bag: Tensor | Chunks) -> Explanation:

@@ -1,6 +1,7 @@
 """What every network shares: embed each instance, pool, classify."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import ClassVar, NamedTuple
 
 import torch
@@ -74,11 +75,17 @@ class Network(nn.Module):
             return summarise(chunks[0])
         # checkpoint replays dropout only on the devices of the tensors that it is handed.
         anchor = next(self.parameters())
-        parts = [
+        parts = (
             checkpoint(lambda load, _: summarise(load), chunk, anchor, use_reentrant=False)
+            if torch.is_grad_enabled()
+            else summarise(chunk)
             for chunk in chunks
-        ]
-        return [pool.merge([part[i] for part in parts]) for i, pool in enumerate(self.poolings)]
+        )
+        # Merged as they come: each small tensor that is kept can pin a freed chunk in the heap.
+        return reduce(self._merged, parts)
+
+    def _merged(self, first: list[Summary], second: list[Summary]) -> list[Summary]:
+        return [pool.merge(pair) for pool, *pair in zip(self.poolings, first, second, strict=True)]
 
     def classify(self, bags: list[Summary]) -> Tensor:
         """Return each head's logits, (B, heads, C)."""

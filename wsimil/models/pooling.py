@@ -19,7 +19,7 @@ class Summary(NamedTuple):
     log_mass: Tensor
     """Log of the summed weights; it broadcasts against `mean`."""
     size: Tensor
-    """The number of instances, (B, 1, 1)."""
+    """The number of instances, (B, 1, 1), as integers."""
 
 
 def _without_padding(values: Tensor, mask: Tensor | None) -> Tensor:
@@ -28,8 +28,8 @@ def _without_padding(values: Tensor, mask: Tensor | None) -> Tensor:
 
 def _size(h: Tensor, mask: Tensor | None) -> Tensor:
     if mask is None:
-        return h.new_full((len(h), 1, 1), h.shape[1])
-    return mask.sum(1)[:, None, None].to(h.dtype)
+        return h.new_full((len(h), 1, 1), h.shape[1], dtype=torch.int64)
+    return mask.sum(1)[:, None, None]
 
 
 def _stack(parts: Sequence[Summary]) -> Summary:
@@ -72,7 +72,7 @@ class MaxPooling(Pooling):
     def summarise(self, h: Tensor, mask: Tensor | None = None) -> Summary:
         h = _without_padding(h, mask)
         top = h.amax(1, keepdim=True)
-        winners = (h == top).sum(1, keepdim=True, dtype=h.dtype)
+        winners = h.detach().clone().eq_(top.detach()).sum(1, keepdim=True)  # bools sum slowly
         return Summary(top, winners.log(), _size(h, mask))
 
     def merge(self, parts: Sequence[Summary]) -> Summary:
@@ -96,7 +96,7 @@ class MeanPooling(Pooling):
     def summarise(self, h: Tensor, mask: Tensor | None = None) -> Summary:
         size = _size(h, mask)
         real = h if mask is None else h * mask[..., None]
-        return Summary(real.sum(1, keepdim=True) / size, size.log(), size)
+        return Summary(real.sum(1, keepdim=True) / size, size.to(h.dtype).log(), size)
 
     def shares(self, h: Tensor, bag: Summary) -> Tensor:
         return torch.ones_like(h[..., :1]) / bag.size
@@ -115,7 +115,7 @@ class LogSumExpPooling(Pooling):
         return Summary(mean, scores.logsumexp(1, keepdim=True), _size(h, mask))
 
     def finish(self, bag: Summary) -> Tensor:
-        return ((bag.log_mass - bag.size.log()) / self.r)[:, 0]
+        return ((bag.log_mass - bag.size.to(bag.log_mass.dtype).log()) / self.r)[:, 0]
 
     def shares(self, h: Tensor, bag: Summary) -> Tensor:
         return (self.r * h - bag.log_mass).exp()
