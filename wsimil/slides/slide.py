@@ -5,6 +5,7 @@ Label and macro images can identify a patient, and nothing in wsimil reads them.
 
 import math
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Self
@@ -20,6 +21,8 @@ from wsimil.slides.tiff import why_unreadable
 
 _BLOCK_PX = 2048
 _WHITE = "#ffffff"
+_Area = tuple[int, int, int, int]
+"""Left, top, width and height, in a frame's pixels."""
 
 
 class CorruptPixelsError(SlideError):
@@ -104,24 +107,35 @@ class Slide:
         pixels = np.full((frame.height, frame.width, 3), 255, np.uint8)
         corrupt = np.zeros(pixels.shape[:2], bool)
 
-        def fill(left: int, top: int, right: int, bottom: int, source_px: int) -> None:
+        def blocks(area: _Area, source_px: int) -> list[_Area]:
+            left, top, width, height = area
             step = max(1, int(source_px / shrink))
-            for y in range(top, bottom, step):
-                for x in range(left, right, step):
-                    width, height = min(step, right - x), min(step, bottom - y)
-                    x0, y0 = frame.to_level0((x, y)).round().astype(int).tolist()
-                    exact = (0, 0, width * shrink, height * shrink)
-                    size = (math.ceil(exact[2]), math.ceil(exact[3]))
-                    try:
-                        block = self.read((x0, y0), level, size, _WHITE)
-                        small = block.resize((width, height), Image.Resampling.BOX, exact)
-                        pixels[y : y + height, x : x + width] = np.asarray(small)
-                    except CorruptPixelsError:
-                        if source_px == _BLOCK_PX:
-                            fill(x, y, x + width, y + height, _BLOCK_PX // 8)
-                        else:
-                            corrupt[y : y + height, x : x + width] = True
-                    tick()
+            return [
+                (left + x, top + y, min(step, width - x), min(step, height - y))
+                for y in range(0, height, step)
+                for x in range(0, width, step)
+            ]
 
-        fill(0, 0, frame.width, frame.height, _BLOCK_PX)
+        def fill(area: _Area) -> bool:
+            """Say whether the area could be decoded."""
+            x, y, width, height = area
+            x0, y0 = frame.to_level0((x, y)).round().astype(int).tolist()
+            exact = (0, 0, width * shrink, height * shrink)
+            size = (math.ceil(exact[2]), math.ceil(exact[3]))
+            try:
+                block = self.read((x0, y0), level, size, _WHITE)
+            except CorruptPixelsError:
+                return False
+            small = block.resize((width, height), Image.Resampling.BOX, exact)
+            pixels[y : y + height, x : x + width] = np.asarray(small)
+            return True
+
+        large = blocks((0, 0, frame.width, frame.height), _BLOCK_PX)
+        with ThreadPoolExecutor(2) as threads:
+            for area, decoded in zip(large, threads.map(fill, large), strict=True):
+                tick()
+                for part in [] if decoded else blocks(area, _BLOCK_PX // 8):
+                    x, y, width, height = part
+                    corrupt[y : y + height, x : x + width] = not fill(part)
+                    tick()
         return pixels, corrupt

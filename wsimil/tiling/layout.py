@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -100,7 +101,9 @@ def lay_tiles(
 def _shares(mask: Mask, frame: Frame, grid: Coords, edge: int) -> NDArray[np.float64]:
     """Return the share of each tile that the mask covers. What lies off the slide is not."""
     table = np.zeros((frame.height + 1, frame.width + 1), np.int32)
-    np.cumsum(np.cumsum(mask, 0, np.int32), 1, out=table[1:, 1:])
+    np.cumsum(mask, 1, out=table[1:, 1:])
+    for above, row in pairwise(table):  # several times as fast as cumsum down the columns
+        row += above
     (x0, y0), (x1, y1) = (corner.T for corner in frame.spans(grid, edge))
     covered = table[y1, x1] - table[y0, x1] - table[y1, x0] + table[y0, x0]
     whole = max(1, int(edge / frame.downsample))
