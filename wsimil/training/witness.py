@@ -95,7 +95,11 @@ def _signature(
     responses = torch.stack(best)
     # A tile matches itself, so its own bag has no say.
     responses[np.repeat(inside, [len(p) for p in picks]), np.arange(len(tried))] = torch.nan
-    contrast = (responses[own].nanmean(0) - responses[~own].mean(0)).nan_to_num()
+    # The gap is measured in spreads. Otherwise a rare and extreme kind of tile, which a few of the
+    # own bags have by chance, outweighs the one that they all have.
+    level, others = responses[own].nanmean(0), responses[~own]
+    variance = (responses[own] - level).square().nanmean(0) + others.var(0, correction=0)
+    contrast = ((level - others.mean(0)) / variance.sqrt().clamp(min=1e-3)).nan_to_num()
     top = contrast.argsort(descending=True, stable=True)[:_AVERAGED]
     signature = tried[top].mean(0)
     for _ in range(_ROUNDS):
