@@ -79,3 +79,7 @@ def test_real_pen_is_not_tissue(data, name, least):
     found = find_tissue(pixels)
     assert found.tissue[pen].mean() < 0.1
     assert least <= found.tissue[~pen].mean() < least + 0.1
+
+
+def test_a_tiny_blank_picture_is_not_a_hole_to_fill():
+    assert not find_tissue(np.full((8, 16, 3), 243, np.uint8)).tissue.any()

@@ -64,7 +64,8 @@ def find_tissue(pixels: Pixels, *, keep_pen: bool = False) -> Found:
     core &= ~_small(core, _SMALLEST_STROKE)
     pen = ndimage.maximum_filter(ndimage.binary_dilation(core, np.ones((3, 3)), 14, inky), 3)
     tissue = _connected_to(stained & ~pen, faint & ~pen)
-    tissue |= _small(~tissue, _LARGEST_FILLED_HOLE) & ~pen
+    # A hole is smaller than the tissue around it, or a tiny blank picture would count as one.
+    tissue |= _small(~tissue, min(_LARGEST_FILLED_HOLE, int(tissue.sum()))) & ~pen
     return Found(tissue & ~_small(tissue, _SMALLEST_PIECE), pen)
 
 
