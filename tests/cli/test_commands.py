@@ -55,11 +55,13 @@ def test_a_failed_slide_exits_with_1_and_the_log_is_plain(slides, tmp_path):
 def test_a_stopped_run_leaves_no_process_and_resumes_to_the_clean_store(
     study, cohort, fast, tmp_path, stop
 ):
-    def no_room():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))
+    def prepare():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores it
+        if stop == "full disk":
+            resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))
 
     flags = ["--out", tmp_path, "--encoder", fast["encoder"], "--tile-px", 128, "--device", "cpu"]
-    options = {"start_new_session": True, "preexec_fn": no_room if stop == "full disk" else None}
+    options = {"start_new_session": True, "preexec_fn": prepare}
     with subprocess.Popen(
         command("embed", cohort / "slides", *flags), stderr=subprocess.PIPE, text=True, **options
     ) as run:
