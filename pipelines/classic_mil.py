@@ -118,7 +118,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--folds", type=int, default=10)
     parser.add_argument("--epochs", type=int, default=50)
-    parser.add_argument("--bags-per-step", type=int, default=1, help="8 is three times as fast")
+    parser.add_argument("--bags-per-step", type=int, default=1, help="more is faster")
     parser.add_argument("--scheduler", help="address of a running Dask scheduler")
     args = parser.parse_args()
     paths = [args.folder.resolve() / f"{name}.npz" for name in args.sets]
