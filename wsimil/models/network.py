@@ -73,7 +73,8 @@ class Network(nn.Module):
 
         if len(chunks) == 1:
             return summarise(chunks[0])
-        # checkpoint replays dropout only on the devices of the tensors that it is handed.
+        # checkpoint replays dropout only on the devices of the tensors that it is handed. Its first
+        # call imports torch's compiler, which takes seconds, so prediction goes without it.
         anchor = next(self.parameters())
         parts = (
             checkpoint(lambda load, _: summarise(load), chunk, anchor, use_reentrant=False)
