@@ -63,6 +63,12 @@ def test_batching_and_padding_change_nothing(make):
     assert_close(network.loss(x, labels, mask), torch.cat(alone))
 
 
+def test_a_pooling_on_its_own_ignores_what_bags_are_padded_with(make):
+    pooling, h = make().poolings[0], bag(5)[None, :, :6]
+    padded = torch.cat([h, torch.full((1, 2, 6), torch.nan)], 1)
+    assert_close(pooling(padded, ~padded[..., 0].isnan()), pooling(h))
+
+
 @pytest.mark.parametrize("x", [bag(1), bag(5) * 1e5, bag(4) * 0, bag(1).expand(6, -1)])
 def test_odd_bags_stay_finite_and_their_attention_sums_to_one(make, x):
     network = make().float()

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from wsimil.models.layers import Head, Trunk, widened
-from wsimil.models.pooling import Pooling, Summary
+from wsimil.models.pooling import Pooling, Summary, zero_padded
 
 Chunks = Sequence[Callable[[], Tensor]]
 """One bag, as functions that each load some of its rows, (rows, D)."""
@@ -54,9 +54,8 @@ class Network(nn.Module):
 
     def instances(self, x: Tensor, mask: Tensor | None = None) -> list[Tensor]:
         """Return what each pooling is given, (B, K, width)."""
-        if mask is not None:
-            x = x.masked_fill(~mask[..., None], 0)
-        return [self.dropout(widened(h)) for h in self.trunk(x)[-len(self.poolings) :]]
+        layers = self.trunk(zero_padded(x, mask))
+        return [self.dropout(widened(h)) for h in layers[-len(self.poolings) :]]
 
     def summarise(self, instances: list[Tensor], mask: Tensor | None = None) -> list[Summary]:
         """Pool instances."""
@@ -86,7 +85,7 @@ class Network(nn.Module):
         return reduce(self._merged, parts)
 
     def _merged(self, first: list[Summary], second: list[Summary]) -> list[Summary]:
-        return [pool.merge(pair) for pool, *pair in zip(self.poolings, first, second, strict=True)]
+        return [pool.merge(a, b) for pool, a, b in zip(self.poolings, first, second, strict=True)]
 
     def classify(self, bags: list[Summary]) -> Tensor:
         """Return each head's logits, (B, heads, C)."""

@@ -4,7 +4,6 @@ Each is a weighted mean, described by a `Summary`. The summaries of a bag's chun
 summary of the bag, so no bag has to be in memory at once.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -23,7 +22,15 @@ class Summary(NamedTuple):
 
 
 def _without_padding(values: Tensor, mask: Tensor | None) -> Tensor:
-    return values if mask is None else values.masked_fill(~mask[..., None], -torch.inf)
+    """Send finite padding to -∞. On a CPU, adding is several times as fast as `masked_fill`."""
+    if mask is None:
+        return values
+    return values + torch.where(mask[..., None], 0, -torch.inf).to(values.dtype)
+
+
+def zero_padded(x: Tensor, mask: Tensor | None) -> Tensor:
+    """Replace whatever bags are padded with, NaN too, by zeros."""
+    return x if mask is None else x.where(mask[..., None], 0)
 
 
 def _size(h: Tensor, mask: Tensor | None) -> Tensor:
@@ -32,23 +39,23 @@ def _size(h: Tensor, mask: Tensor | None) -> Tensor:
     return mask.sum(1)[:, None, None]
 
 
-def _stack(parts: Sequence[Summary]) -> Summary:
-    return Summary(*(torch.stack(field) for field in zip(*parts, strict=True)))
+def _stack(first: Summary, second: Summary) -> Summary:
+    return Summary(*(torch.stack(field) for field in zip(first, second, strict=True)))
 
 
 class Pooling(nn.Module):
     """A pooling. `mask`, (B, K), is False where a bag is padded."""
 
     def forward(self, h: Tensor, mask: Tensor | None = None) -> Tensor:
-        return self.finish(self.summarise(h, mask))
+        return self.finish(self.summarise(zero_padded(h, mask), mask))
 
     def summarise(self, h: Tensor, mask: Tensor | None = None) -> Summary:
-        """Summarise a bag, or a chunk of one."""
+        """Summarise a bag, or a chunk of one. Padding must be finite."""
         raise NotImplementedError
 
-    def merge(self, parts: Sequence[Summary]) -> Summary:
-        """Return the summary of a bag, given those of its chunks."""
-        mean, log_mass, size = _stack(parts)
+    def merge(self, first: Summary, second: Summary) -> Summary:
+        """Return the summary of two chunks together."""
+        mean, log_mass, size = _stack(first, second)
         return Summary((log_mass.softmax(0) * mean).sum(0), log_mass.logsumexp(0), size.sum(0))
 
     def finish(self, bag: Summary) -> Tensor:
@@ -75,8 +82,8 @@ class MaxPooling(Pooling):
         winners = h.detach().clone().eq_(top.detach()).sum(1, keepdim=True)  # bools sum slowly
         return Summary(top, winners.log(), _size(h, mask))
 
-    def merge(self, parts: Sequence[Summary]) -> Summary:
-        tops, log_winners, size = _stack(parts)
+    def merge(self, first: Summary, second: Summary) -> Summary:
+        tops, log_winners, size = _stack(first, second)
         top = tops.amax(0)
         return Summary(top, log_winners.where(tops == top, -torch.inf).logsumexp(0), size.sum(0))
 
