@@ -100,6 +100,11 @@ def test_a_patients_bag_maps_attention_back_to_each_slide(train, client, tmp_pat
     assert (sum(shares), np.argmax(shares)) == (pytest.approx(1), 1)
     assert outcome.metrics["patients"]["n"] == 18
 
+    ids = write_table(tmp_path / "ids.csv", "slide,patient,label", [(*r[:2], "") for r in rows])
+    options |= {"labels": ids, "out": tmp_path / "unlabelled"}
+    unlabelled = wsimil.predict(model, tmp_path / "store", **options)
+    assert unlabelled.table.p_b.tolist() == outcome.table.p_b.tolist()
+
 
 def test_a_damaged_slide_is_counted_and_sampling_is_never_silent(train, tmp_path):
     train(*cohort(14), epochs=1)

@@ -92,6 +92,11 @@ def find_slides(slides: Slides) -> list[Source]:
     return _distinct(found)
 
 
+def slides_by_id(slides: Slides | None) -> dict[str, Source]:
+    """Return the slides that `--slides` points to, if it is given."""
+    return {source.id: source for source in find_slides(slides)} if slides else {}
+
+
 def walk(folder: Path) -> Iterator[Path]:
     """Yield the visible files under a folder. Links are followed, each folder once."""
     seen = set()

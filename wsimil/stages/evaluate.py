@@ -33,9 +33,13 @@ from wsimil.training.saved import cached_manifest
 log = logging.getLogger(__name__)
 
 _Rows = dict[str, dict[str, Any]]
+_AGREEMENT = {
+    "member_spread": "spread of probabilities",
+    "member_correlation": "correlation of evidence",
+}
 _COLUMNS = (
     *("slide_id", "prediction", "tile_auc", "dice", "lesions", "lesions_found", "false_positives"),
-    *("area_evidence", "area_attention", "area_random", "member_spread", "member_correlation"),
+    *("area_evidence", "area_attention", "area_random", *_AGREEMENT),
 )
 
 
@@ -70,12 +74,8 @@ def evaluate(
             found = run_tasks("score", _TruthJob.run, jobs, chosen[Compute], "light")
             figures["truth"] = _against_truth(_successes(found, failed), rows)
         if faithfulness:
-            drops = {
-                row.slide_id: _DropJob(
-                    out, row.slide_id, manifest.model_copy(update={"slides": []})
-                )
-                for row in done
-            }
+            light = manifest.model_copy(update={"slides": []})
+            drops = {row.slide_id: _DropJob(out, row.slide_id, light) for row in done}
             curves = run_tasks("drop tiles", _DropJob.run, drops, chosen[Compute], "model")
             figures["faithfulness"] = _faithful(_successes(curves, failed), rows)
         write_csv(out / "evaluation.csv", _COLUMNS, rows.values())
@@ -179,7 +179,7 @@ def _faithful(found: dict[str, dropping.Faithfulness], rows: _Rows) -> dict[str,
     by_call = defaultdict(list)
     for slide_id, each in found.items():
         rows[slide_id] |= {f"area_{name}": dropping.area(c) for name, c in each.curves.items()}
-        rows[slide_id] |= {name: getattr(each, name) for name in _COLUMNS[-2:]}
+        rows[slide_id] |= {name: getattr(each, name) for name in _AGREEMENT}
         by_call[rows[slide_id]["prediction"]].append(each.curves)
 
     def averaged(curves: list[dict[str, list[float]]]) -> dict[str, Any]:
@@ -188,20 +188,11 @@ def _faithful(found: dict[str, dropping.Faithfulness], rows: _Rows) -> dict[str,
         return {"n": len(curves), "curves": means, "areas": areas}
 
     figures = averaged([each.curves for each in found.values()])
-    agreement = {n: _mean(getattr(each, n) for each in found.values()) for n in _COLUMNS[-2:]}
+    agreement = {n: _mean(getattr(each, n) for each in found.values()) for n in _AGREEMENT}
+    between = _said({words: agreement[name] for name, words in _AGREEMENT.items()})
     summary = (
         "Mean probability of the predicted class while tiles are dropped, by order (lower is more "
-        f"faithful): {_said(figures['areas'])}. Between the ensemble's members: "
-        + _said(
-            dict(
-                zip(
-                    ("spread of probabilities", "correlation of evidence"),
-                    agreement.values(),
-                    strict=True,
-                )
-            )
-        )
-        + "."
+        f"faithful): {_said(figures['areas'])}. Between the ensemble's members: {between}."
     )
     log.info("%s", summary)
     calls = {name: averaged(curves) for name, curves in sorted(by_call.items())}

@@ -15,7 +15,7 @@ from wsimil.heatmaps.drawing import draw, is_drawn
 from wsimil.heatmaps.locate import locate
 from wsimil.heatmaps.results import ResultsManifest, SlideResult
 from wsimil.settings import Compute, Drawing, PathLike, Settings
-from wsimil.slides.find import Slides, Source, find_slides
+from wsimil.slides.find import Slides, Source, slides_by_id
 from wsimil.slides.slide import Slide
 from wsimil.stages.outcome import Outcome, logged, report_failure
 from wsimil.stages.results_report import rewrite_results
@@ -37,7 +37,7 @@ def heatmap(
     chosen, out = Settings(groups.HEATMAP, config, settings), Path(results).absolute()
     manifest = ResultsManifest.read(out)
     drawing = checked_drawing(chosen[Drawing], manifest.classes)
-    moved = {each.id: each for each in find_slides(slides)} if slides else {}
+    moved = slides_by_id(slides)
     with logged(out, "heatmap"):
         manifest = manifest.model_copy(update={"drawing": drawing})
         return rewrite_results(out, *draw_slides(out, manifest, moved, chosen[Compute]))

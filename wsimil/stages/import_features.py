@@ -16,7 +16,7 @@ from wsimil.errors import InputError, SlideError
 from wsimil.files import digest, name_problem
 from wsimil.geometry import Coords
 from wsimil.settings import Features, PathLike, Resolution, Settings, Tiling
-from wsimil.slides.find import Slides, Source, find_slides, walk
+from wsimil.slides.find import Slides, Source, slides_by_id, walk
 from wsimil.slides.resolution import Stated
 from wsimil.slides.slide import Slide
 from wsimil.stages.outcome import Outcome, logged, report_failure
@@ -63,7 +63,7 @@ def import_features(
         raise InputError(f"{folder} does not exist. Give a folder of feature files.")
     if not (files := find_feature_files(walk(folder) if folder.is_dir() else [folder])):
         raise InputError(f"{folder} holds no .h5, .pt or .npy files of features. Check the path.")
-    sources = {source.id: source for source in find_slides(slides)} if slides else {}
+    sources = slides_by_id(slides)
     kinds, failed = {}, {}
     for slide_id, file in files.items():
         try:

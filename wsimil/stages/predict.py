@@ -14,7 +14,7 @@ from wsimil.embedding.cards import identify
 from wsimil.errors import InputError, SlideError, some
 from wsimil.heatmaps.results import RESERVED_IDS, Prediction, ResultsManifest, SlideResult
 from wsimil.settings import Compute, Drawing, Inference, Labelling, PathLike, Settings, Tiling
-from wsimil.slides.find import Slides, Source, find_slides
+from wsimil.slides.find import Slides, Source, find_slides, slides_by_id
 from wsimil.stages.embed import fill_store
 from wsimil.stages.heatmap import checked_drawing, draw_slides
 from wsimil.stages.outcome import Outcome, logged, report_failure
@@ -68,7 +68,7 @@ def predict(
             f"The results need the name {some(reserved)} themselves. Rename that slide."
         )
     cohort = _cohort(Path(labels), ids, chosen[Labelling], manifest) if labels else None
-    moved = {each.id: each for each in find_slides(slides)} if slides else {}
+    moved = slides_by_id(slides)
     failed: dict[str, str] = {}
     if opened is None:
         opened, failed = _embed(sources, Path(store or out / "store"), manifest, chosen)
@@ -166,12 +166,18 @@ def _folds(manifest: ModelManifest, bags: dict[str, Bag]) -> dict[str, str]:
 def _bags(manifest: ModelManifest, cohort: Cohort | None, ids: list[str]) -> dict[str, list[str]]:
     if manifest.bag == "slide" or not (cohort and cohort.has_patients):
         if manifest.bag == "patient":
-            log.warning("The model pools a patient's slides. Without patient ids, each is alone.")
+            log.warning(
+                "The model pools a patient's slides, and without patient ids each is alone. "
+                "Give the ids with --labels; its column of labels may be empty."
+            )
         return {slide_id: [slide_id] for slide_id in ids}
     groups = defaultdict(list)
     for slide_id in ids:
-        entry = cohort.labelled.get(slide_id)
-        groups[f"patient {entry.patient}" if entry else slide_id].append(slide_id)
+        name = slide_id
+        if entry := cohort.entries.get(slide_id):
+            # Training left a patient's unlabelled slides out of their bag, so they stay apart.
+            name = f"patient {entry.patient}{'' if entry.label else ', unlabelled'}"
+        groups[name].append(slide_id)
     return groups
 
 

@@ -13,10 +13,10 @@ from wsimil.store.store import Store
 def status(store: PathLike) -> Outcome:
     """Return a row for each slide that a store was asked for, with its `status` and tile counts."""
     opened = Store(Path(store))
-    slides, encoders = opened.ledger.asked()
+    _, encoders = opened.ledger.asked()
     failed = opened.ledger.failures()
     names = sorted(encoders | opened.encoders().keys())
-    every = sorted(slides.union(opened.ids(), failed))
+    every = sorted({*opened.known_ids(), *failed})
     rows = [slide_row(opened, slide_id, names, failed.get(slide_id)) for slide_id in every]
     return Outcome(opened.root, rows, failed)
 
@@ -33,8 +33,7 @@ def slide_row(
     if record and held:
         try:
             bag = store.bag(slide_id, held[0])
-            left_out = {**bag.features.dropped, "excluded": record.excluded}
-            removed |= {reason: len(rows) for reason, rows in left_out.items() if rows}
+            removed |= bag.left_out
             warnings = bag.warnings
         except SlideError as error:
             warnings = [*warnings, str(error)]

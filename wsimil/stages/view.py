@@ -10,7 +10,7 @@ import waitress
 
 from wsimil.errors import InputError
 from wsimil.settings import PathLike
-from wsimil.slides.find import Slides, find_slides
+from wsimil.slides.find import Slides, slides_by_id
 from wsimil.viewer.app import make_app
 from wsimil.viewer.review import Review
 
@@ -21,7 +21,7 @@ def view(
     results: PathLike, *, slides: Slides | None = None, port: int = 0, browser: bool = True
 ) -> None:
     """Serve the viewer until interrupted, and print its link. Port 0 is any free one."""
-    moved = {each.id: each for each in find_slides(slides)} if slides else {}
+    moved = slides_by_id(slides)
     review, token = Review(Path(results).absolute(), moved), secrets.token_urlsafe(24)
     # A screenful of tiles always queues, which waitress would warn about.
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)

@@ -40,13 +40,18 @@ class Bag:
         return digest(self.features.checksum, self.slide.excluded)
 
     @property
+    def left_out(self) -> dict[str, int]:
+        """How many of the stored rows are not kept, by reason."""
+        reasons = {"excluded": self.slide.excluded, **self.features.dropped}
+        return {reason: len(rows) for reason, rows in reasons.items() if rows}
+
+    @property
     def warnings(self) -> list[str]:
         """What a reader of this slide's result should know."""
-        counts = {"excluded": self.slide.excluded, **self.features.dropped}
         return self.slide.warnings + [
-            f"{len(rows)} of {self.slide.n_tiles} tiles left out as {reason}"
-            for reason, rows in counts.items()
-            if rows and (reason != "blurred" or len(rows) > self.slide.n_tiles / 2)
+            f"{count} of {self.slide.n_tiles} tiles left out as {reason}"
+            for reason, count in self.left_out.items()
+            if reason != "blurred" or count > self.slide.n_tiles / 2
         ]
 
     @cached_property

@@ -29,8 +29,7 @@ def _features(file: Any, name: str, dtype: str, bag: Bag, tiling: Tiling | None)
     for rows in map(bag.read, bag.spans()):
         dataset[start : start + len(rows)] = rows
         start += len(rows)
-    left_out = {**bag.features.dropped, "excluded": bag.slide.excluded}
-    removed = bag.slide.removed | {reason: len(rows) for reason, rows in left_out.items() if rows}
+    removed = bag.slide.removed | bag.left_out
     file.attrs["wsimil"] = Provenance(
         tiling=tiling,
         slide=bag.slide.model_copy(update={"excluded": [], "removed": removed}),

@@ -31,9 +31,9 @@ _NOISE_VALUES = 2**21
 
 def pool(network: Network, bags: list[Loaded]) -> list[Summary]:
     """Pool a step's bags: small ones padded side by side, a very large one in chunks."""
-    whole = [bag for bag in bags if isinstance(bag, Tensor)]
     if not isinstance(bags[0], Tensor):
         return network.summarise_chunks(bags[0])
+    whole = [bag for bag in bags if isinstance(bag, Tensor)]
     if len(whole) == 1:
         return network.summarise(network.instances(whole[0][None]))
     x = pad_sequence(whole, batch_first=True)
