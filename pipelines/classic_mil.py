@@ -72,17 +72,22 @@ def cross_validate(path: Path, row: str, run: int, folds: int, epochs: int, most
     splitter = StratifiedKFold(folds, shuffle=True, random_state=run)
     train, test = zip(*splitter.split(sizes, labels), strict=True)
     seen = [torch.cat([bags[index] for index in fold]) for fold in train]
-    mean = torch.stack([rows.mean(0) for rows in seen])[:, None, None]
-    std = torch.stack([rows.std(0) for rows in seen])[:, None, None]
+    mean, std, low, high = (
+        torch.stack([statistic(rows, 0) for rows in seen])[:, None, None]
+        for statistic in (torch.mean, torch.std, torch.amin, torch.amax)
+    )
     gain = torch.where(std > 1e-6, 1 / std, 0)
+    name, options = ROWS[row]
+    network = side_by_side([NETWORKS[name](padded.shape[2], **options) for _ in train])
 
     def batch(chosen: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
         longest = sizes[chosen].max()
-        x = padded[chosen, :longest].sub_(mean).mul_(gain)
-        return x.flatten(0, 1), real[chosen.ravel(), :longest]
+        x = padded[chosen, :longest]
+        if not network.training:
+            # A feature that barely varies in training would put a test bag thousands of SDs out.
+            x.clamp_(low, high)
+        return x.sub_(mean).mul_(gain).flatten(0, 1), real[chosen.ravel(), :longest]
 
-    name, options = ROWS[row]
-    network = side_by_side([NETWORKS[name](padded.shape[2], **options) for _ in train])
     rate, l2 = RECIPES[path.stem]
     groups = [
         {"params": [p for name, p in network.named_parameters() if name.endswith(kind)]}
@@ -153,11 +158,13 @@ def main() -> None:
             part.replace(files[future])
             print(f"{files[future].stem}: {accuracy:.3f}", flush=True)
 
-    table = pd.DataFrame(
-        {"network": row, "set": path.stem, "accuracy": json.loads(file.read_text())}
-        for file, (path, row, _) in runs.items()
-    ).pivot_table("accuracy", "network", "set", sort=False)
-    table["mean"] = table.mean(axis=1)
+    found = pd.DataFrame(
+        {"network": row, "set": path.stem, "run": run, "accuracy": json.loads(file.read_text())}
+        for file, (path, row, run) in runs.items()
+    )
+    table = found.pivot_table("accuracy", "network", "set", sort=False)
+    by_run = found.pivot_table("accuracy", "network", "run", sort=False)
+    table["mean"], table["standard error"] = by_run.mean(axis=1), by_run.sem(axis=1)
     table.to_csv(args.out / "table.csv", float_format="%.3f")
     print(table.round(3).to_string())
 

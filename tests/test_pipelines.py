@@ -71,7 +71,10 @@ def test_tcga_subtyping(cohort, config, tmp_path):
 
 def test_the_classic_table_runs_and_resumes(client, tmp_path):
     bag, label = np.arange(40).repeat(3), np.arange(40) % 2
-    features = np.random.default_rng(0).normal(size=(120, 5)) + 4 * label[bag, None]
+    noise = np.random.default_rng(0).normal(size=(120, 40))
+    # Each rare feature barely varies, but for one bag, which must not be misjudged when held out.
+    rare = 1e-4 * noise[:, 20:] + (bag[:, None] == np.arange(20))
+    features = np.hstack([noise[:, :20] + 4 * label[bag, None], rare])
     np.savez(tmp_path / "musk1.npz", features=features, bag=bag, label=label)
     flags = ["--out", tmp_path, "--sets", "musk1", "--networks", "minet", "--runs", "1"]
     flags += ["--folds", "2", "--epochs", "5", "--scheduler", client.scheduler.address]
