@@ -1,6 +1,6 @@
 """Every failure that wsimil expects. A message names the thing, the cause and the remedy."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
 
@@ -21,6 +21,11 @@ def suggestion(typed: str, known: Iterable[str]) -> str:
     by_folded = {name.casefold(): name for name in known}
     nearest = get_close_matches(typed.casefold(), by_folded, n=1)
     return f" Did you mean '{by_folded[nearest[0]]}'?" if nearest else ""
+
+
+def counted(what: str, items: Collection[object]) -> str:
+    """Return a sentence that gives a heading, a count and the first few items."""
+    return f"{what} ({len(items):,}): {some(items)}."
 
 
 def some(items: Iterable[object], most: int = 8) -> str:

@@ -77,7 +77,11 @@ class Manifest(Record):
         path = folder / cls.FILE
         if not path.is_file():
             cause = f"holds no {cls.FILE}" if folder.is_dir() else "is not a folder"
-            raise InputError(f"{folder} {cause}. Give a folder that {cls.MADE_BY} has written.")
+            inside = sorted(folder.glob(f"*/{cls.FILE}"))  # as in the folder that `run` writes
+            hint = f" Did you mean {inside[0].parent}?" if inside else ""
+            raise InputError(
+                f"{folder} {cause}.{hint} Give a folder that {cls.MADE_BY} has written."
+            )
         try:
             text = path.read_bytes()
             if (version := Manifest.model_validate_json(text).format) > cls.NEWEST:

@@ -13,6 +13,9 @@ from typer.testing import CliRunner
 import wsimil
 from tests.making import cli, command, contents
 from wsimil.cli.commands import app, with_settings
+from wsimil.cli.console import reporting
+from wsimil.cluster.task import Failure
+from wsimil.stages.outcome import report_failure
 
 COMMANDS = [each.name or each.callback.__name__ for each in app.registered_commands]
 
@@ -39,6 +42,15 @@ def test_bad_usage_exits_with_2_and_starts_nothing(slides, tmp_path):
         ran = invoke("tile", slides, "--out", tmp_path / "store", *flags)
         assert (ran.exit_code, said in ran.output) == (2, True)
     assert not (tmp_path / "store").exists()
+
+
+def test_a_failure_that_several_stages_meet_is_shown_once(capsys):
+    with reporting():
+        for slide_id in "aba":
+            report_failure(slide_id, Failure("it is empty."))
+    assert capsys.readouterr().err.splitlines() == [
+        f"error: {s} failed: it is empty." for s in "ab"
+    ]
 
 
 def test_a_failed_slide_exits_with_1_and_the_log_is_plain(slides, tmp_path):
@@ -81,8 +93,12 @@ def test_a_stopped_run_leaves_no_process_and_resumes_to_the_clean_store(
     assert contents(tmp_path) == contents(study.path / "store")
 
 
-def test_a_script_needs_no_main_guard(slides, tmp_path):
+def test_a_script_needs_no_main_guard_and_gets_no_chatter(slides, tmp_path):
     script = tmp_path / "script.py"
-    script.write_text("import wsimil\nprint(wsimil.tile('slides', out='store').table.shape[0])\n")
+    script.write_text(
+        "import logging, wsimil\n"
+        "logging.basicConfig()\n"
+        "print(wsimil.tile('slides', out='store').table.shape[0])\n"
+    )
     ran = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
     assert (ran.stdout, ran.stderr) == ("3\n", "")

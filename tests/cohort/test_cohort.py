@@ -4,7 +4,8 @@ from tests.making import read_rows, write_table
 from wsimil import InputError
 from wsimil.cohort.cohort import load_cohort, order_classes
 from wsimil.cohort.matching import Matcher
-from wsimil.settings import Labelling
+from wsimil.cohort.plan import split
+from wsimil.settings import Labelling, Splitting
 
 
 def load(tmp_path, rows, ids, header="slide_id,label", **settings):
@@ -45,7 +46,7 @@ def test_what_is_left_over_is_listed_and_nothing_is_guessed(tmp_path):
     assert labels(cohort) == dict.fromkeys("abd", "Tumor")
     assert "differ only in case" in cohort.notes[-1]
     said = " ".join(cohort.left_over)
-    for words in ("no slide: gone", "several slides", "not in the table: extra", "empty label: c"):
+    for words in ("no slide (1): gone", "several slides", "table (3): extra", "label (1): c"):
         assert words in said
 
 
@@ -59,6 +60,28 @@ def test_a_doubtful_column_is_asked_about(tmp_path):
         load(tmp_path, [("a", "x", "y")], "a", "slide,label,diagnosis")
     with pytest.raises(InputError, match="--label-column: slide, grade"):
         load(tmp_path, [("a", "x")], "a", "slide,grade")
+    with pytest.raises(InputError, match="--slide-column and --label-column: glass, grade"):
+        load(tmp_path, [("a", "x")], "a", "glass,grade")
+
+
+@pytest.mark.parametrize("name", ["Patient No.", "PATIENT #", "Pt ID", "case number"])
+def test_patients_are_found_under_the_names_that_people_type(tmp_path, name):
+    cohort = load(tmp_path, [("a", "p", "x"), ("b", "p", "y")], "ab", f"Scan name,{name},Final Dx")
+    assert ([entry.patient for entry in cohort.entries.values()], cohort.doubts) == (["p", "p"], [])
+
+
+def test_without_patients_no_leakage_check_is_claimed(tmp_path):
+    rows = [(f"s{n}", "T1", "ab"[n % 2]) for n in range(10)]
+    cohort = load(tmp_path, rows, [row[0] for row in rows], "slide,pT,label")
+    assert "--patient-column" in cohort.doubts[0]
+    assert "Leakage" not in " ".join(split(cohort, Splitting(), ()).describe())
+
+
+def test_a_misspelt_label_is_pointed_out_with_its_slide(tmp_path):
+    rows = [(f"s{n}", ("normal", "Tumor")[n % 2]) for n in range(10)] + [("odd", "Tumour")]
+    cohort = load(tmp_path, rows, [row[0] for row in rows])
+    with pytest.raises(InputError, match=r"'Tumour' has 1 patient \(odd\).*Did you mean 'Tumor'"):
+        split(cohort, Splitting(), ())
 
 
 def test_classes_are_chosen_and_the_positive_one_comes_last(tmp_path):

@@ -8,6 +8,7 @@ import shapely
 
 import wsimil
 from wsimil import InputError
+from wsimil.viewer.review import Review
 
 
 @pytest.fixture
@@ -35,6 +36,14 @@ def test_exclusion_drops_rows_and_can_be_taken_back(store, left):
     assert wsimil.Bags(store)["s01"]["features"].equal(before["features"])
     with pytest.raises(InputError, match="Choose --region-classes from: Fold"):
         wsimil.exclude(store, left, region_classes="pen")
+
+
+def test_artefacts_of_another_stores_slides_are_named(results, store):
+    review = Review(results, {})
+    review.mark(1, next(iter(review.slide(1).regions())), "artefact", "")
+    shutil.rmtree(store / "s01.zarr")
+    with pytest.raises(InputError, match=r"not in this store \(1\): s01. The results came from"):
+        wsimil.exclude(store, results)
 
 
 def test_a_map_scores_well_against_its_own_regions_and_is_faithful(results, client, tmp_path):

@@ -54,6 +54,22 @@ def test_a_second_run_does_nothing_again(study, cohort, fast):
     assert (times(), again.rows) == (before, study.rows)
 
 
+def test_a_slide_that_is_no_longer_given_leaves_the_study(study, cohort, fast, tmp_path, caplog):
+    shutil.copytree(study.path / "store", tmp_path / "store")
+    caplog.set_level("WARNING")
+    given = sorted((cohort / "slides").iterdir())[1:]
+    again = wsimil.run(given, labels=cohort / "labels.csv", out=tmp_path, **fast, **QUICK)
+    assert (again.metrics["slides"]["n"], again.failed) == (11, {})
+    assert "s00" not in again.table.slide_id.tolist()
+    assert "left out (1): s00" in caplog.text
+    assert len(wsimil.Bags(tmp_path / "store")) == 12
+
+
+def test_a_studys_folder_points_to_the_part_that_is_meant(study):
+    with pytest.raises(InputError, match=r"Did you mean .*store\?"):
+        wsimil.status(study.path)
+
+
 def test_bad_labels_are_refused_before_any_embedding(cohort, fast, tmp_path):
     with pytest.raises(InputError, match="too few for 9 folds"):
         wsimil.run(cohort / "slides", labels=cohort / "labels.csv", out=tmp_path, folds=9, **fast)
@@ -84,7 +100,7 @@ def test_external_validation_hides_nothing(study, cohort, client, tmp_path):
     assert found["new2"]["warnings"] == ""
     assert (outcome.metrics["slides"]["n"], outcome.metrics["slides"]["auc"]["value"]) == (4, 1)
     assert outcome.metrics["thresholds"] == study.metrics["thresholds"]
-    assert "1 labelled slides were not found: absent." in outcome.metrics["doubts"]
+    assert "Labelled slides that were not found (1): absent." in outcome.metrics["doubts"]
 
 
 def test_a_model_refuses_other_features_and_says_what_differs(study, slides, fast, tmp_path):

@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.special import expit
 from sklearn import metrics
 
+from wsimil.training.assessment import assess
 from wsimil.training.calibration import blend, calibrate, call
 from wsimil.training.metrics import Scored, calibration_error, estimate
 
@@ -39,6 +42,14 @@ def test_copies_of_a_patients_slide_do_not_narrow_the_interval():
 
 def test_one_class_gives_no_auc():
     assert estimate(scored(np.ones(5, int), np.tile([0.2, 0.8], (5, 1))))["auc"] is None
+
+
+def test_a_fold_that_gives_every_slide_one_probability_is_named():
+    y, folds = np.arange(12) % 2, np.repeat(["0", "1"], 6)
+    p = 0.5 + (y - 0.5) * np.repeat([0.8, 0.001], 6)
+    found = replace(scored(y, np.stack([1 - p, p], 1)), folds=folds)
+    doubts = assess(found, "ab", {}, [], has_patients=False)["doubts"]
+    assert any("about one probability (1): 1." in doubt for doubt in doubts)
 
 
 def test_the_calibration_error_of_a_worked_case():

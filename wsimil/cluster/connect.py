@@ -89,6 +89,7 @@ def _local(compute: Compute, work: Work, tasks: int) -> Iterator[Any]:
     scheduler = {"cls": Scheduler, "options": {**_LOOPBACK, "port": 0}}
     with (
         _spawning(),
+        _quiet(),
         dask.config.set(_CONFIG),
         SpecCluster(workers, scheduler, silence_logs=logging.CRITICAL) as cluster,
     ):
@@ -100,6 +101,18 @@ def _local(compute: Compute, work: Work, tasks: int) -> Iterator[Any]:
                 if nanny.process and nanny.process.process:
                     nanny.status = type(nanny.status).closing_gracefully
                     cluster.sync(nanny.process.process.kill)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """`silence_logs` mutes only Dask's own handler, and a script's would get all its chatter."""
+    logger = logging.getLogger("distributed")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from wsimil.cohort.labels import Entry, read_labels
 from wsimil.cohort.matching import Matcher, folded
-from wsimil.errors import InputError, some, suggestion
+from wsimil.errors import InputError, counted, some, suggestion
 from wsimil.settings import Labelling
 
 log = logging.getLogger(__name__)
@@ -19,6 +19,10 @@ _NEGATIVE = re.compile(
     r"|^(neg|normal|benign|no[n_ -]|wild|nodriver)"
 )
 _POSITIVE = re.compile(r"^(1|\+|y|yes|true|high)$|^(pos|tumou?r|malig|cancer|metast|mut|msi)")
+_NO_PATIENTS = (
+    "No patient ids were found, so each slide counts as a patient, and a leak cannot be ruled out. "
+    "If slides share a patient, the result is too good: name their column with --patient-column."
+)
 
 
 @dataclass(frozen=True)
@@ -38,11 +42,16 @@ class Cohort:
     def labelled(self) -> dict[str, Entry]:
         return {slide_id: entry for slide_id, entry in self.entries.items() if entry.label}
 
+    @property
+    def doubts(self) -> list[str]:
+        """What could make any figure on this cohort too good."""
+        return [] if self.has_patients else [_NO_PATIENTS]
+
     def tell(self) -> None:
         """Log how the table was read, and what is left over."""
         for note in self.notes:
             log.info("%s", note)
-        for note in self.left_over:
+        for note in (*self.left_over, *self.doubts):
             log.warning("%s", note)
 
 
@@ -86,16 +95,16 @@ def load_cohort(
     other = [s for s, e in matched.items() if keep and e.label and e.label not in keep]
     has_patients = any(entry.patient for entry in matched.values())
     kinds = {
-        "labelled ids match no slide": absent,
-        "ids could mean several slides, and are left out": doubtful,
-        "slides are not in the table": sorted(set(slide_ids) - matched.keys()),
-        "slides have an empty label": [s for s, entry in matched.items() if not entry.label],
-        "slides are of other classes": other,
-        "slides have no patient id, and count as a patient each": [
+        "Labelled ids that match no slide": absent,
+        "Ids that could mean several slides, and are left out": doubtful,
+        "Slides that are not in the table": sorted(set(slide_ids) - matched.keys()),
+        "Slides with an empty label": [s for s, entry in matched.items() if not entry.label],
+        "Slides of other classes": other,
+        "Slides without a patient id, which count as a patient each": [
             s for s, entry in matched.items() if has_patients and not entry.patient
         ],
     }
-    left_over = [f"{len(ids)} {what}: {some(ids)}." for what, ids in kinds.items() if ids]
+    left_over = [counted(what, ids) for what, ids in kinds.items() if ids]
     if not has_patients and all(re.match(r"TCGA-\w\w-\w{4}-", s) for s in matched):
         matched = {s: replace(entry, patient=s[:12]) for s, entry in matched.items()}
         notes.append("Patients are read from the slides' TCGA barcodes.")

@@ -13,9 +13,22 @@ _SLIDE = (
     *("slide_id", "slide", "slide_name", "filename", "file", "wsi", "wsi_id"),
     *("image", "image_id", "image_name"),
 )
-_SLIDE_IF_NO_OTHER = ("path", "slide_path", "file_path", "id", "name", "sample", "sample_id")
-_PATIENT = ("patient_id", "patient", "case_id", "case", "subject", "subject_id", "participant_id")
-_LABEL = ("label", "labels", "class", "target", "diagnosis", "category", "ground_truth", "y")
+_SLIDE_IF_NO_OTHER = (
+    *("path", "slide_path", "file_path", "id", "name", "sample", "sample_id"),
+    *("scan", "scan_id", "scan_name"),
+)
+_PATIENT = (
+    *("patient", "case", "subject", "participant", "pid", "bcr_patient_barcode"),
+    *(
+        who + what
+        for who in ("patient", "pat", "pt", "case", "subject", "participant", "donor")
+        for what in ("id", "no", "nr", "num", "number", "#", "code")
+    ),
+)
+_LABEL = (
+    *("label", "labels", "class", "target", "category", "ground_truth", "y"),
+    *("diagnosis", "dx", "final_diagnosis", "final_dx"),
+)
 _SITE = ("site", "site_id", "center", "centre", "hospital", "institution", "source_site")
 PARTS = ("train", "val", "test")
 _NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "[not available]", "[unknown]")
@@ -43,22 +56,18 @@ def read_labels(
     if "trainlabel" in map(plain, table.header):
         return _side_by_side(table), [f"To keep its split too, add --splits {path}."]
     label = table.column("--label-column", labelling.label_column, _LABEL)
-    if label is None:
-        raise InputError(
-            f"{path}: which column holds the labels? Choose one with --label-column: "
-            f"{some(filter(None, table.header), 30)}."
-        )
     patient = table.column("--patient-column", labelling.patient_column, _PATIENT)
     slide = None if labelling.slide_table else _slide_column(table, labelling)
-    if slide is None and patient is None:
-        kind = "patient" if labelling.slide_table else "slide"
+    ids = patient if slide is None else slide
+    needed = {"patient" if labelling.slide_table else "slide": ids, "label": label}
+    if unknown := [kind for kind, column in needed.items() if column is None]:
         raise InputError(
-            f"{path}: which column holds the {kind} ids? Choose one with --{kind}-column: "
+            f"{path}: which column holds the {'s, and which the '.join(unknown)}s? Choose with "
+            f"{' and '.join(f'--{kind}-column' for kind in unknown)}: "
             f"{some(filter(None, table.header), 30)}."
         )
     site = table.column("--site-column", labelling.site_column, _SITE)
     fold = table.column("--fold-column", fold_column)
-    ids = patient if slide is None else slide
     columns = [table.cells(column) for column in (ids, patient, label, site, fold)]
     entries = [Entry(row, *(column[row] for column in columns)) for row in table.rows]
     entries = [replace(e, label=_value(e.label), site=_value(e.site)) for e in entries]

@@ -21,12 +21,15 @@ class Plan:
     folds: list[Fold]
 
     def describe(self) -> list[str]:
-        """Say how many bags each class has, and that no patient leaks."""
+        """Say how many bags each class has, and, if patients are known, that none leaks."""
         counts = Counter(case.label for case in self.cases)
         said = ", ".join(f"{counts[index]} {name}" for index, name in enumerate(self.classes))
         positive = f" The positive class is {self.classes[1]}." if len(self.classes) == 2 else ""
+        bags = f"{len(self.cases)} labelled bags: {said}.{positive}"
+        if not self.cohort.has_patients:
+            return [bags]
         return [
-            f"{len(self.cases)} labelled bags: {said}.{positive}",
+            bags,
             f"Leakage check: none of the {len({case.patient for case in self.cases})} patients is "
             f"on two sides of any of the {len(self.folds)} folds. A patient who is tested in one "
             "fold trains in the others, which is no leak.",

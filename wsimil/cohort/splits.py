@@ -1,5 +1,6 @@
 """Folds that never have a patient on two sides."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ import numpy as np
 from wsimil.cohort.cohort import Case
 from wsimil.cohort.labels import PARTS
 from wsimil.cohort.matching import Matcher, folded, whole_number
-from wsimil.errors import InputError, some
+from wsimil.errors import InputError, some, suggestion
 from wsimil.settings import Splitting
 from wsimil.tables import read_table
 
@@ -21,6 +22,7 @@ _PART_NAMES = {
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+_RARE_NAMED = 5
 _Parts = dict[str, list[int]]
 
 
@@ -88,13 +90,18 @@ def _dealt(
     cases: Sequence[Case], classes: Sequence[str], splitting: Splitting
 ) -> dict[str, _Parts]:
     folds, counts = splitting.folds, _patients(cases, range(len(cases)), len(classes))
-    fewest = min(counts)
-    if fewest < folds or fewest - -(-fewest // folds) < 2:
-        remedy = f"Use --folds {min(fewest, 5)}" if fewest >= 3 else "It takes at least 3"
+    if rare := [c for c, n in enumerate(counts) if n < folds or n - math.ceil(n / folds) < 2]:
+        common = [name for c, name in enumerate(classes) if c not in rare]
+        said = (
+            f"Class '{classes[c]}' has {counts[c]} patient{'s' * (counts[c] != 1)} "
+            f"({some((case.id for case in cases if case.label == c), 3) or 'none can be used'}), "
+            f"too few for {folds} folds.{suggestion(classes[c], common)}"
+            for c in rare[:_RARE_NAMED]
+        )
+        fewer = f"Use --folds {min(*counts, 5)}, add" if min(counts) >= 3 else "Add"
         raise InputError(
-            f"Class '{classes[counts.index(fewest)]}' has {fewest} patients, too few for {folds} "
-            "folds: each needs one to test, one to train and one to validate on. "
-            f"{remedy}; or add patients, or leave the class out with --classes."
+            f"{' '.join(said)} A class needs at least 3: to test, to train and to validate on. "
+            f"{fewer} patients, mend the labels, or choose classes with --classes."
         )
     groups = [case.site if splitting.group_by == "site" else case.patient for case in cases]
     if (sites := len(set(groups))) < folds:

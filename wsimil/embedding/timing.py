@@ -34,4 +34,4 @@ def account(clock: Counter[str], *, on_gpu: bool) -> str:
         "encoding": f"The encoder set the pace: {'more GPUs' if on_gpu else 'a GPU'} would help.",
         "writing": "Writing took longest: put the store on a faster disk.",
     }
-    return f"Time over all threads: {times} (waiting is for the encoder). {advice[slowest]}"
+    return f"{advice[slowest]} Summed over the threads: {times} (waiting is for the encoder)."

@@ -90,10 +90,8 @@ def draw(
     if slide:
         frame = overlay.frame_for(tiles.plane.scanned, slide.downsamples)
         picture = overlay.blend(slide.picture(frame, tick)[0], frame, tiles, shown, regions, how)
-        p = result.probabilities[result.classes.index(result.prediction)]
-        caption = (
-            f"{result.slide_id}: predicted {result.prediction} (p = {p:.2f}). For research only."
-        )
+        p = f"p({name}) = {result.probabilities[result.classes.index(name)]:.2f}"
+        caption = f"{result.slide_id}: predicted {result.prediction}, {p}. For research only."
         overlay.write_overlay(
             folder / "overlay.png", picture, frame, shown, tiles.plane.mpp, caption
         )

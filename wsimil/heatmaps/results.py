@@ -22,6 +22,11 @@ RESERVED_IDS = (
 """A slide's folder cannot have these names."""
 
 
+def usual_class(classes: list[str], prediction: str) -> str:
+    """Return the class that pages and overlays are about: the positive one of two, or the call."""
+    return classes[1] if len(classes) == 2 else prediction
+
+
 class Prediction(Record):
     """A row of `predictions.csv`."""
 
@@ -98,8 +103,7 @@ class SlideResult(Record):
 
     @property
     def usual_class(self) -> str:
-        """The class that overlays point to: the positive one of two, else the predicted one."""
-        return self.classes[1] if len(self.classes) == 2 else self.prediction
+        return usual_class(self.classes, self.prediction)
 
 
 @dataclass(frozen=True)

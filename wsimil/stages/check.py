@@ -168,7 +168,7 @@ def _estimate(tiles: int) -> dict[str, Any]:
         "roughly %.0f to %.0f %s; a GPU much less.",
         f"{tiles:,}",
         f"{size / 1e9:,.1f} GB" if size > 1e9 else f"{size / 1e6:.0f} MB",
-        *(cores, least // seconds, most // seconds + 1, unit),
+        *(cores, max(1, least // seconds), max(2, most // seconds + 1), unit),
     )
     return {"tiles": tiles, "bytes": size, "cpu_seconds": [least, most]}
 

@@ -1,5 +1,6 @@
 """Train every fold's members, blend them, and predict the cases that they never saw."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -23,6 +24,8 @@ from wsimil.training.candidates import Candidate
 from wsimil.training.members import member_notes
 from wsimil.training.moments import Floats, Moments
 from wsimil.training.saved import MemberRecord
+
+log = logging.getLogger(__name__)
 
 _J = TypeVar("_J")
 _R = TypeVar("_R")
@@ -70,6 +73,8 @@ class CrossValidation:
                         Moments.pooled([self.moments[index] for index in train]),
                         *(files, self.fitting, (self.seed, f, inner)),
                     )
+        if kept := sum(len(fold.members) for fold in self.folds) - len(jobs):
+            log.info("Members kept from an earlier run: %d. Left to train: %d.", kept, len(jobs))
         all_or_nothing("train", MemberJob.run, jobs, compute)
         return [self._blend(f, fold) for f, fold in enumerate(self.folds)]
 

@@ -11,7 +11,7 @@ from shapely.geometry.base import BaseGeometry
 
 from wsimil import settings as groups
 from wsimil.cluster.task import Failure
-from wsimil.errors import InputError, SlideError
+from wsimil.errors import InputError, SlideError, counted
 from wsimil.heatmaps.results import ResultsManifest, SlideResult
 from wsimil.heatmaps.verdicts import read_verdicts
 from wsimil.settings import Annotating, PathLike, Settings
@@ -59,10 +59,17 @@ def exclude(
 
 def _areas(place: Path, ids: list[str], annotating: Annotating) -> dict[str, _Area]:
     if (place / ResultsManifest.FILE).exists():
-        marked = {s: partial(_marked, place / s) for s in ids if _artefacts(place / s)}
+        results = ResultsManifest.read(place)
+        marked = {row.slide_id for row in results.slides if _artefacts(place / row.slide_id)}
         if not marked:
             raise InputError(f"No region in {place} is marked as artefact. See `wsimil view`.")
-        return dict(marked)
+        if absent := sorted(marked - set(ids)):
+            said = counted("Slides with artefacts that are not in this store", absent)
+            said += f" The results came from {results.store}."
+            if len(absent) == len(marked):
+                raise InputError(f"{said} Give that store.")
+            log.warning("%s", said)
+        return {s: partial(_marked, place / s) for s in ids if s in marked}
     files = find_annotations(place, ids)
     check_classes(files.values(), annotating)
     return {slide_id: partial(_drawn, file, annotating) for slide_id, file in files.items()}

@@ -4,12 +4,13 @@ import platform
 from collections import defaultdict
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 
 from wsimil.cohort.cohort import Cohort
-from wsimil.errors import some
+from wsimil.errors import counted, some
 from wsimil.files import write_json
 from wsimil.report.pages import write_model_report
 from wsimil.settings import Architecture, Fitting, Settings, Splitting
@@ -65,7 +66,8 @@ def write_findings(study: Study) -> None:
     scored = study.scored(study.probabilities)
     thresholds = {name: fold.thresholds for name, fold in study.manifest.folds.items()}
     compared = _baselines(study)
-    metrics = assess(scored, classes, thresholds, _doubts(study, scored, compared))
+    doubts = _doubts(study, scored, compared)
+    metrics = assess(scored, classes, thresholds, doubts, has_patients=study.cohort.has_patients)
     metrics |= {
         "summary": summary(metrics, "slides that it was not trained on"),
         "thresholds": dict(zip(classes, study.manifest.thresholds, strict=True)),
@@ -129,11 +131,7 @@ def _doubts(study: Study, scored: Scored, compared: dict[str, Any]) -> list[str]
             f"Logistic regression on each slide's mean feature does better, with an AUC of "
             f"{simple['value']:.3f}."
         )
-    if not study.cohort.has_patients:
-        doubts.append(
-            "The table names no patients, so each slide counts as one. If some share a patient, "
-            "the result is too good: see --patient-column."
-        )
+    doubts += study.cohort.doubts
     same: dict[str, dict[str, str]] = defaultdict(dict)
     for case in study.work.cases:
         for slide in case.slides:
@@ -145,13 +143,11 @@ def _doubts(study: Study, scored: Scored, compared: dict[str, Any]) -> list[str]
         doubts.append(
             f"The latest run failed on {some(sorted(stale))}; earlier features were used."
         )
-    if missing := len(study.failed) + len(study.cohort.absent):
-        doubts.append(f"{missing} labelled slides have no features, and are not in the figures.")
+    if missing := [*study.failed, *study.cohort.absent]:
+        doubts.append(counted("Left out of the figures, as failed or not found", missing))
     used = {i for fold in study.work.folds for i in (*fold.seen, *fold.test)}
     if unused := [case.id for i, case in enumerate(study.work.cases) if i not in used]:
-        doubts.append(
-            f"{len(unused)} labelled cases are in none of the given splits: {some(unused)}."
-        )
+        doubts.append(counted("Labelled cases that are in none of the given splits", unused))
     if sample := study.work.fitting.sample_tiles:
         doubts.append(
             f"Training saw {sample} tiles of a bag at a time, which can lose small lesions."
@@ -173,12 +169,19 @@ def _features(study: Study) -> str:
     )
 
 
+def _option(name: str, value: object) -> str:
+    if isinstance(value, bool):
+        return f"{'with' if value else 'without'} {name}"
+    shown = "-".join(map(str, value)) if isinstance(value, tuple) else value
+    return f"{name.replace('_', ' ')} {shown}"
+
+
 def _methods(study: Study) -> str:
     work, splitting = study.work, study.chosen[Splitting]
     given = splitting.splits or splitting.fold_column
     how = "given folds, checked for patients on both sides" if given else "stratified folds"
     networks = "; ".join(
-        f"{c.network} ({', '.join(f'{k} {v}' for k, v in c.options.items())}, noise {c.noise:g}, "
+        f"{c.network} ({', '.join(starmap(_option, c.options.items()))}, noise {c.noise:g}, "
         f"{c.start} start)"
         for c in work.candidates.values()
     )
@@ -193,9 +196,14 @@ def _methods(study: Study) -> str:
         if study.trained[0].blend.losses
         else "Probabilities were not calibrated, and the likeliest class was called."
     )
+    patients = (
+        f"of {len({case.patient for case in work.cases})} patients"
+        if study.cohort.has_patients
+        else "without patient ids, each taken for a patient"
+    )
     return (
-        f"{_features(study)} {sum(len(case.slides) for case in work.cases)} slides of "
-        f"{len({case.patient for case in work.cases})} patients, as one bag a {splitting.bag}, "
+        f"{_features(study)} {sum(len(case.slides) for case in work.cases)} slides {patients}, "
+        f"as one bag a {splitting.bag}, "
         f"were split into {len(work.folds)} {how}, grouped by {splitting.group_by} (seed "
         f"{splitting.seed}). Within each fold's training cases, {len(work.folds[0].members)} "
         "members of each network were fitted, each on standardised features with Gaussian noise, "

@@ -59,10 +59,11 @@ def logged(folder: Path, command: str) -> Iterator[None]:
     except OSError as error:
         raise InputError(f"{folder} cannot be written: {error.strerror}. Choose another.") from None
     handlers[0].setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    if not log.hasHandlers() and logging.lastResort:
-        handlers.append(logging.lastResort)  # or the file would hide warnings from a script
-    level = log.level
+    level, propagate = log.level, log.propagate
+    if propagate and (logging.root.handlers or not log.handlers):
+        handlers.append(_Onward(log.getEffectiveLevel()))
     log.setLevel(logging.DEBUG)
+    log.propagate = False
     for handler in handlers:
         log.addHandler(handler)
     try:
@@ -70,9 +71,17 @@ def logged(folder: Path, command: str) -> Iterator[None]:
         yield
     finally:
         log.setLevel(level)
+        log.propagate = propagate
         for handler in handlers:
             log.removeHandler(handler)
         handlers[0].close()
+
+
+class _Onward(logging.Handler):
+    """While the file takes every message, a script gets just those that it asked for."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        logging.root.handle(record)
 
 
 class _QuietFile(logging.FileHandler):

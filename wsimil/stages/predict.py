@@ -51,11 +51,7 @@ def predict(
     model = Path(model).absolute()
     manifest = ModelManifest.read(model)
     manifest.check_files(model)
-    drawing = checked_drawing(chosen[Drawing], manifest.classes)
-    if (out / ResultsManifest.FILE).exists():
-        ResultsManifest.read(out)  # results of a later release are not ours to replace
-    if (out / ModelManifest.FILE).exists():
-        raise InputError(f"{out} holds a model, whose report would be lost. Choose another --out.")
+    checked_drawing(chosen[Drawing], manifest.classes)
     places = [source] if isinstance(source, str | os.PathLike) else list(source)
     from_store = len(places) == 1 and (Path(places[0]) / StoreManifest.FILE).exists()
     sources = [] if from_store else find_slides(places)
@@ -63,15 +59,43 @@ def predict(
         raise InputError("--store is for slides, and the source is a store already. Leave it out.")
     opened = Store(Path(places[0])) if from_store else None
     ids = opened.known_ids() if opened else [source.id for source in sources]
-    if reserved := [slide_id for slide_id in ids if slide_id.casefold() in RESERVED_IDS]:
-        raise InputError(
-            f"The results need the name {some(reserved)} themselves. Rename that slide."
-        )
+    check_results_folder(out, ids)
     cohort = _cohort(Path(labels), ids, chosen[Labelling], manifest) if labels else None
     moved = slides_by_id(slides)
     failed: dict[str, str] = {}
     if opened is None:
         opened, failed = _embed(sources, Path(store or out / "store"), manifest, chosen)
+    options = {"heatmaps": heatmaps, "out_of_fold": out_of_fold}
+    return predict_stored(model, opened, ids, out, chosen, cohort, moved, failed, **options)
+
+
+def check_results_folder(out: Path, ids: list[str]) -> None:
+    """Refuse a folder that cannot take these slides' results."""
+    if (out / ResultsManifest.FILE).exists():
+        ResultsManifest.read(out)  # results of a later release are not ours to replace
+    if (out / ModelManifest.FILE).exists():
+        raise InputError(f"{out} holds a model, whose report would be lost. Choose another --out.")
+    if reserved := [slide_id for slide_id in ids if slide_id.casefold() in RESERVED_IDS]:
+        raise InputError(
+            f"The results need the name {some(reserved)} themselves. Rename that slide."
+        )
+
+
+def predict_stored(
+    model: Path,
+    opened: Store,
+    ids: list[str],
+    out: Path,
+    chosen: Settings,
+    cohort: Cohort | None,
+    moved: dict[str, Source],
+    failed: dict[str, str],
+    *,
+    heatmaps: bool,
+    out_of_fold: bool,
+) -> Outcome:
+    """Predict some of a store's slides. Those that `failed` before are listed as such."""
+    manifest, failed = ModelManifest.read(model), dict(failed)
     card = _fitting_encoder(opened, manifest) if len(failed) < len(ids) else manifest.encoder
     with logged(out, "predict"):
         bags = {}
@@ -102,7 +126,7 @@ def predict(
             classes=manifest.classes,
             thresholds=manifest.thresholds,
             slides=rows,
-            drawing=drawing,
+            drawing=checked_drawing(chosen[Drawing], manifest.classes),
         )
         if heatmaps:
             results, undrawn = draw_slides(out, results, moved, chosen[Compute])

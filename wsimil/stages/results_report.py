@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from wsimil.cohort.cohort import Cohort
-from wsimil.errors import some
+from wsimil.errors import counted
 from wsimil.files import write_json
 from wsimil.heatmaps.results import Prediction, ResultsManifest
 from wsimil.report.pages import write_results_report
@@ -40,7 +40,10 @@ def write_results(
     for note in cohort.left_over if cohort else ():
         log.warning("%s", note)
     if cohort and (scored := _scored(results)):
-        metrics = assess(scored, results.classes, thresholds, _doubts(results, cohort))
+        doubts = [*_doubts(results, cohort), *cohort.doubts]
+        metrics = assess(
+            scored, results.classes, thresholds, doubts, has_patients=cohort.has_patients
+        )
         on = "slides, each out of fold" if all(scored.folds) else "labelled slides"
         metrics |= {
             "summary": summary(metrics, on),
@@ -115,16 +118,12 @@ def _doubts(results: ResultsManifest, cohort: Cohort | None) -> list[str]:
         return [r.slide_id for r in results.slides if any(w.startswith(start) for w in r.warnings)]
 
     kinds = {
-        "slides, or their patients, were seen in training, which flatters a result": having(
-            "seen in"
-        ),
-        "slides are unlike the training slides, so their predictions are less sure": having(
-            "unlike"
-        ),
-        "slides have no prediction": [r.slide_id for r in results.slides if r.status == "failed"],
-        "labelled slides were not found": cohort.absent if cohort else [],
+        "No test of the model, since training saw the slide or its patient": having("seen in"),
+        "Unlike the training slides, so their predictions are less sure": having("unlike"),
+        "Slides with no prediction": [r.slide_id for r in results.slides if r.status == "failed"],
+        "Labelled slides that were not found": cohort.absent if cohort else [],
     }
-    return [f"{len(ids)} {what}: {some(ids)}." for what, ids in kinds.items() if ids]
+    return [counted(what, ids) for what, ids in kinds.items() if ids]
 
 
 def _write_patients(

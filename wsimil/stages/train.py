@@ -58,9 +58,15 @@ def train(
     candidates(chosen[Architecture])
     opened = Store(Path(store))
     card = opened.encoder(chosen[Features].encoder)
-    known = opened.known_ids()
-    bags, lost = _open_bags(opened, card, known)
-    first = plan(Path(labels), known, chosen, lost)
+    return train_on(opened, card, opened.known_ids(), Path(labels), out, chosen)
+
+
+def train_on(
+    store: Store, card: EncoderCard, ids: Collection[str], labels: Path, out: Path, chosen: Settings
+) -> Outcome:
+    """Train on some of a store's slides."""
+    bags, lost = _open_bags(store, card, ids)
+    first = plan(labels, ids, chosen, lost)
     if (out / ModelManifest.FILE).exists():
         ModelManifest.read(out)  # one from a later release is not ours to replace
     elif out.is_dir() and any(out.glob("*.json")) and not (out / "members").exists():
@@ -69,7 +75,7 @@ def train(
         first.cohort.tell()
         try:
             with FileLock(out / ".lock", timeout=0):
-                return _train(opened, card, bags, lost, first, Path(labels), out, chosen)
+                return _train(store, card, bags, lost, first, labels, out, chosen)
         except Timeout:
             raise InputError(f"Another run is training into {out}. Wait for it to end.") from None
 

@@ -134,8 +134,8 @@ class Store:
     def bag(self, slide_id: str, name: str) -> Bag:
         """Return a slide's features."""
         if not (self._group(slide_id) / "features" / name).exists():
-            cause = self.ledger.failures().get(slide_id, "Run `wsimil embed` for it.")
-            raise SlideError(f"{slide_id} has no features of {name} in {self.root}. {cause}")
+            left = f"{slide_id} has no features of {name} in {self.root}. Run `wsimil embed`."
+            raise SlideError(self.ledger.failures().get(slide_id, left))
         slide, features = self.slide(slide_id), self.features(slide_id, name)
         if not slide or not features:
             raise self._damaged(slide_id, "its attributes cannot be read")

@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
+from scipy import ndimage
 from shapely.geometry.base import BaseGeometry
 
 from wsimil import limits
@@ -21,6 +22,7 @@ from wsimil.tiling.tissue import MPP, find_tissue, why_not_stained
 _MOST_ENLARGED = 1.5
 _MOST_PEN = 0.2
 _PREVIEW_PX = 1400
+_LINE_PX = 4
 _OUTLINE = (0, 110, 40)
 
 
@@ -125,6 +127,5 @@ def _preview(pixels: Pixels, pen: Mask, frame: Frame, coords: Coords, edge: int)
     shown = np.where(inside[..., None], picture, picture * 0.6 + 70).astype(np.uint8)
     inked = np.asarray(Image.fromarray(pen).resize(size))
     shown[inked] = shown[inked] // 2 + np.array([120, 70, 0], np.uint8)
-    shown[1:][inside[1:] != inside[:-1]] = _OUTLINE
-    shown[:, 1:][inside[:, 1:] != inside[:, :-1]] = _OUTLINE
+    shown[ndimage.maximum_filter(inside, 2 * _LINE_PX + 1) & ~inside] = _OUTLINE
     return Image.fromarray(shown)

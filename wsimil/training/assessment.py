@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from wsimil.cohort.splits import deal
+from wsimil.errors import counted
 from wsimil.training.baselines import site_alone
 from wsimil.training.calibration import call
 from wsimil.training.metrics import Scored, calibration_error, estimate
@@ -15,6 +16,8 @@ from wsimil.training.metrics import Scored, calibration_error, estimate
 _FEW_PATIENTS = 20
 _SITE_AUC = 0.6
 _MISTAKES = 10
+_BOUNDED = ("AUC", "sensitivity", "specificity")
+_FLAT = 0.01
 
 
 def by_patient(scored: Scored, thresholds: Mapping[str, list[float]]) -> Scored | None:
@@ -36,12 +39,13 @@ def assess(
     classes: Sequence[str],
     thresholds: Mapping[str, list[float]],
     doubts: Sequence[str],
+    *,
+    has_patients: bool,
 ) -> dict[str, Any]:
     """Judge one prediction for each slide. `thresholds` are by fold, and were fitted elsewhere."""
-    patients = by_patient(scored, thresholds)
-    folds, sites = (
-        [n for n in dict.fromkeys(x.tolist()) if n] for x in (scored.folds, scored.sites)
-    )
+    patients = by_patient(scored, thresholds) if has_patients else None
+    folds = sorted(set(scored.folds.tolist()) - {""}, key=lambda name: (len(name), name))
+    sites = set(scored.sites.tolist()) - {""}
     confusion = np.zeros((len(classes), len(classes)), int)
     np.add.at(confusion, (scored.labels, scored.called), 1)
     metrics = {
@@ -109,18 +113,30 @@ def _doubts(metrics: dict[str, Any], scored: Scored, classes: Sequence[str]) -> 
         f"{counts[c]} for {name}" for c, name in enumerate(classes) if counts[c] < _FEW_PATIENTS
     ]:
         doubts.append(f"There are few patients ({', '.join(few)}), so the figures are rough.")
-    if auc and auc["low"] == 1:
+    found = {name: metrics["slides"][name.lower()] for name in _BOUNDED}
+    if perfect := [name for name, figure in found.items() if figure and figure["low"] == 1]:
         doubts.append(
-            "The classes are ranked without one error, so a bootstrap cannot show the uncertainty: "
-            "the true AUC may be lower than its interval."
+            "A bootstrap cannot show the uncertainty of a figure with no error in it, so the truth "
+            f"may lie below these intervals: {', '.join(perfect)}."
+        )
+    if flat := [fold for fold in metrics["folds"] if _is_flat(scored[scored.folds == fold])]:
+        doubts.append(
+            counted("Folds that learned nothing, and give all slides about one probability", flat)
+            + " More training cases, or another --model, may help."
         )
     return doubts
+
+
+def _is_flat(scored: Scored) -> bool:
+    varied = len(scored.ids) > 3 and len(set(scored.labels)) > 1
+    return varied and bool(np.ptp(scored.probabilities, 0).max() < _FLAT)
 
 
 def summary(metrics: dict[str, Any], on: str) -> str:
     """Say the result in plain words."""
     found = metrics["slides"]
-    words = f"On {found['n']:,} {on}, from {found['patients']:,} patients, the model"
+    whose = f" from {found['patients']:,} patients," if metrics["patients"] else ""
+    words = f"On {found['n']:,} {on},{whose} the model"
     if not (auc := found["auc"]):
         right = np.trace(metrics["confusion"]) / np.sum(metrics["confusion"])
         return f"{words} calls {right:.0%} rightly."

@@ -17,7 +17,7 @@ from wsimil.heatmaps.locate import locate
 from wsimil.heatmaps.maps import Map, available, gradient
 from wsimil.heatmaps.raster import paint
 from wsimil.heatmaps.regions import Region, find_regions
-from wsimil.heatmaps.results import Placed, ResultsManifest, SlideResult
+from wsimil.heatmaps.results import Placed, ResultsManifest, SlideResult, usual_class
 from wsimil.heatmaps.verdicts import Verdict, read_verdicts, record_verdict
 from wsimil.slides.find import Source
 from wsimil.slides.slide import Slide
@@ -107,9 +107,10 @@ class Review:
             marked = {k for k, v in read_verdicts(self.folder / row.slide_id).items() if v.verdict}
             ids = {region.id for region in drawn.regions} if drawn else marked
             p = dict(zip(self.manifest.classes, row.probabilities, strict=False))
+            name = usual_class(self.manifest.classes, row.prediction)
             rows.append(
                 row.model_dump(include={"slide_id", "prediction", "label", "warnings"})
-                | {"probability": p.get(row.prediction)}
+                | {"probability": p.get(name), "probability_of": name}
                 | {"regions": len(ids), "marked": len(ids & marked)}
             )
         return rows

@@ -42,7 +42,8 @@ function listItem(title, detail, current, onclick) {
   return item;
 }
 
-const callOf = (row) => row.prediction ? `${row.prediction}, p = ${row.probability.toFixed(2)}` : "no prediction";
+const callOf = (row) =>
+  row.prediction ? `${row.prediction}, p(${row.probability_of}) = ${row.probability.toFixed(2)}` : "no prediction";
 const lineOf = (row) => callOf(row) + (row.regions ? ` · ${row.marked}/${row.regions} marked` : "") + (row.warnings.length ? " · ⚠" : "");
 
 function listSlides() {
@@ -67,7 +68,7 @@ function listRegions() {
   $("calm").hidden = !slide || regions.length > 0;
   $("geojson").hidden = !regions.some((each) => each.verdict || each.note);
   $("answer").hidden = !region;
-  $("answer").firstElementChild.textContent = region ? `Is ${region.title.toLowerCase()} ${region.name}?` : "";
+  $("answer").firstElementChild.textContent = region ? `${region.title}, called ${region.name}` : "";
   for (const button of $("answer").querySelectorAll("button")) button.ariaPressed = button.dataset.verdict === region?.verdict;
 }
 
