@@ -53,27 +53,19 @@ with tempfile.TemporaryDirectory() as folder:
     reference = None
     for precision, least in (("fp32", 0.999), ("auto", 0.97)):
         store = work / precision
-        timed(
-            f"embed, {precision}",
-            wsimil.embed,
-            work / "slides",
-            out=store,
-            precision=precision,
-            **here,
-        )
+        options = {"out": store, "precision": precision, **here}
+        timed(f"embed, {precision}", wsimil.embed, work / "slides", **options)
         reference = reference or usual_loop(store, ["1"], f"local-dir:{work / 'net'}")
         worst = centred_cosine(wsimil.Bags(store)["1"]["features"], reference["1"])[1]
         expect(f"worst centred cosine, {precision}", worst, least)
 
-    said = {}
+    said, on_cpu = {}, work / "cpu"
     for device in dict.fromkeys(("cpu", args.device)):
         options = {"labels": work / "labels.csv", "folds": 3, "inner_folds": 2, "device": device}
         model, _ = timed(f"train, {device}", wsimil.train, store, out=work / device, **options)
         expect(f"out-of-fold AUC, {device}", model.metrics["slides"]["auc"]["value"], 0.9)
         options = {"out": work / f"{device}-results", "heatmaps": False, "device": device}
-        said[device] = timed(f"predict, {device}", wsimil.predict, work / "cpu", store, **options)[
-            0
-        ]
+        said[device], _ = timed(f"predict, {device}", wsimil.predict, on_cpu, store, **options)
     gap = (said["cpu"].table.p_1 - said[args.device].table.p_1).abs().max()
     expect("agreement of one model's predictions", 1 - gap, 0.999)
 
@@ -84,9 +76,8 @@ with tempfile.TemporaryDirectory() as folder:
         (work / f"large/{n}.tif").symlink_to(work / "large.tif")
     logging.getLogger("wsimil").addHandler(said := logging.StreamHandler(sys.stdout))
     said.setLevel(logging.INFO)
-    ours = (
-        8 * args.tiles / timed("embed", wsimil.embed, work / "large", out=work / "big", **here)[1]
-    )
+    _, seconds = timed("embed", wsimil.embed, work / "large", out=work / "big", **here)
+    ours = 8 * args.tiles / seconds
     loop = (work / "big", ["0"], f"local-dir:{work / 'net'}", args.device, cores())
     usual = args.tiles / timed("the usual loop, one slide", usual_loop, *loop)[1]
     print(f"{ours:,.0f} tiles/s, {ours / usual:.1f}× the usual loop with {cores()} loaders")
