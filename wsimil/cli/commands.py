@@ -1,5 +1,6 @@
 """The commands. Each hands its arguments to the function of the same name in `wsimil`."""
 
+import inspect
 import json
 import sys
 from collections import Counter
@@ -237,10 +238,17 @@ def with_settings(names: Collection[str]) -> typer.Typer:
     The others go without, which spares `wsimil --help` the import of pydantic.
     """
     for command in app.registered_commands:
-        if command.callback and (name := command.name or command.callback.__name__) in names:
-            from wsimil.cli.flags import add_flags
+        function: Any = command.callback
+        signature = inspect.signature(function)
+        own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+        if len(own) < len(signature.parameters):
+            flags, name = [], command.name or function.__name__
+            if name in names:
+                from wsimil.cli.flags import flags_for
 
-            add_flags(command.callback, name)
+                flags = flags_for(name)
+            function.__signature__ = signature.replace(parameters=[*own, *flags])
+            function.__annotations__ |= {flag.name: flag.annotation for flag in flags}
     return app
 
 

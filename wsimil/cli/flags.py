@@ -1,7 +1,7 @@
 """Turn settings into flags, so that each is declared once."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
@@ -13,20 +13,15 @@ from wsimil import settings
 _METAVARS = {int: "N", float: "X", Path: "PATH", str: "TEXT"}
 
 
-def add_flags(command: Callable[..., None], name: str) -> None:
-    """Give a command that takes `**settings` one flag for each setting, and `--config`."""
-    signature = inspect.signature(command)
-    if "settings" not in signature.parameters:
-        return
-    own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+def flags_for(name: str) -> list[inspect.Parameter]:
+    """Return what stands for a command's `**settings`: `--config`, and a flag for each setting."""
     config = typer.Option(help="YAML file of settings. A flag beats it.", metavar="FILE")
     flags = {"config": _parameter("config", Annotated[Path | None, config])}
     for group in getattr(settings, name.upper()):
         for key, field in group.model_fields.items():
             if field.description:
                 flags[key] = _parameter(key, _flag(key, field, group.__doc__))
-    command.__signature__ = signature.replace(parameters=[*own, *flags.values()])  # type: ignore[attr-defined]
-    command.__annotations__ |= {key: flag.annotation for key, flag in flags.items()}
+    return list(flags.values())
 
 
 def _parameter(name: str, kind: Any) -> inspect.Parameter:
