@@ -29,8 +29,9 @@ def _convert(card: EncoderCard, path: Path) -> None:
 
     encoder = load_as(card)
     probe = encoder.probe()
-    with warnings.catch_warnings(action="ignore"):  # the tracer's, about shapes that are fixed here
-        model = ov.convert_model(encoder, example_input=probe[:1], input=[probe[:1].shape])
+    with warnings.catch_warnings(action="ignore"):  # the exporter's, about torch's own insides
+        exported = torch.export.export(encoder, (probe[:1],))
+        model = ov.convert_model(exported, input=[probe[:1].shape])
     steps = ov.preprocess.PrePostProcessor(model)
     steps.input().tensor().set_element_type(ov.Type.u8).set_layout(ov.Layout("NHWC"))
     steps.input().model().set_layout(ov.Layout("NCHW"))

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from wsimil.cohort.splits import Fold
 from wsimil.training.calibration import Labels
@@ -20,7 +20,9 @@ def mean_features(means: Floats, labels: Labels, fold: Fold) -> Floats:
     """Predict a fold's test cases by logistic regression on each bag's mean feature."""
 
     def predict(train: Sequence[int], test: Sequence[int], strength: float) -> Floats:
-        model = make_pipeline(StandardScaler(), LogisticRegression(C=strength, max_iter=1000))
+        # Scaling the features sets the penalty, whose argument scikit-learn is renaming.
+        scaled = FunctionTransformer(lambda x: x * np.sqrt(strength))
+        model = make_pipeline(StandardScaler(), scaled, LogisticRegression(max_iter=1000))
         model.fit(means[list(train)], labels[list(train)])
         found = np.zeros((len(test), labels.max() + 1))
         found[:, model.classes_] = model.predict_proba(means[list(test)])
