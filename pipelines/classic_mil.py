@@ -59,9 +59,7 @@ def epoch(
     return [steps[index] for index in rng.permutation(len(steps))]
 
 
-def cross_validate(
-    path: Path, row: str, run: int, folds: int, epochs: int, most: int, noise: float
-) -> float:
+def cross_validate(path: Path, row: str, run: int, folds: int, epochs: int, most: int) -> float:
     """Return the mean accuracy of one run. The last epoch counts, so nothing is chosen."""
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # weight decay drives dead units into slow denormal numbers
@@ -104,8 +102,6 @@ def cross_validate(
         weights["weight_decay"] = 2 * l2 * chosen.shape[1]
         bags_seen += chosen.shape[1]
         x, mask = batch(chosen)
-        if noise:
-            x.add_(torch.randn_like(x), alpha=noise)
         optimiser.zero_grad()
         network.loss(x, labels[chosen.ravel()], mask).sum().backward()
         optimiser.step()
@@ -128,7 +124,6 @@ def main() -> None:
     parser.add_argument("--folds", type=int, default=10)
     parser.add_argument("--epochs", type=int, default=50)
     parser.add_argument("--bags-per-step", type=int, default=1, help="more is faster")
-    parser.add_argument("--noise", type=float, default=0.0, help="on the features, in SDs")
     parser.add_argument("--scheduler", help="address of a running Dask scheduler")
     args = parser.parse_args()
     paths = [args.folder.resolve() / f"{name}.npz" for name in args.sets]
@@ -136,7 +131,7 @@ def main() -> None:
         parser.error(f"not found: {', '.join(missing)}. Choose the sets you have with --sets.")
 
     args.out.mkdir(parents=True, exist_ok=True)
-    protocol = (args.folds, args.epochs, args.bags_per_step, args.noise)
+    protocol = (args.folds, args.epochs, args.bags_per_step)
     runs = {
         args.out / "_".join(map(str, [row, path.stem, *protocol, f"run{run}.json"])): (
             path,

@@ -93,8 +93,8 @@ def page(browser):
     """A page on which a script error, a dialog or a request to another host fails the test."""
     page, faults = browser.new_page(viewport={"width": 1400, "height": 900}), []
     local = ("http://127.0.0.1:", "file:", "data:", "blob:")
-    page.on("pageerror", faults.append)
-    page.on("dialog", faults.append)
+    for event in ("pageerror", "dialog"):
+        page.on(event, lambda fault: faults.append(fault))  # older Playwright refuses a builtin
     page.on("request", lambda r: None if r.url.startswith(local) else faults.append(r.url))
     yield page
     page.close()
