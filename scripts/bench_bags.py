@@ -64,11 +64,15 @@ def musk(path):
     for part in (bags[:64], bags[64:88], bags[88:]):
         x = torch.nn.utils.rnn.pad_sequence(part, batch_first=True)
         steps.append((x, torch.arange(x.shape[1]) < torch.tensor([len(b) for b in part])[:, None]))
-    for name, make in NETWORKS.items():
-        network = make(166).eval()
-        with torch.inference_mode():
-            seconds = min(timeit.repeat(lambda n=network: [n(*s) for s in steps], number=10))
-        print(f"{name}: {100 * seconds / len(bags):.4f} ms a MUSK1 bag", flush=True)
+    networks = [make(166).eval() for make in NETWORKS.values()]
+    with torch.inference_mode():  # in turns, so that a machine's slow spell falls on all alike
+        rounds = [
+            [timeit.timeit(lambda n=n: [n(*s) for s in steps], number=5) for n in networks]
+            for _ in range(100)
+        ]
+    times = np.percentile(rounds, [50, 0], axis=0).T * 1000 / (5 * len(bags))
+    for name, (median, best) in zip(NETWORKS, times, strict=True):
+        print(f"{name}: {median:.4f} ms a MUSK1 bag, at best {best:.4f}", flush=True)
 
 
 def million(folder):
