@@ -34,7 +34,7 @@ from wsimil.tiling.survey import Survey, survey
 log = logging.getLogger(__name__)
 
 _BYTES_A_TILE = 2 * 1024 + 16
-_TILES_A_CORE_SECOND = (26, 12)
+_TILES_A_CORE_SECOND = (20, 10)
 """The default encoder with and without bfloat16: see docs/performance.md."""
 
 
