@@ -46,6 +46,13 @@ def test_artefacts_of_another_stores_slides_are_named(results, store):
         wsimil.exclude(store, results)
 
 
+def test_artefacts_count_after_other_slides_were_predicted_into_their_folder(results, store):
+    review = Review(results, {})
+    review.mark(1, next(iter(review.slide(1).regions())), "artefact", "")
+    review.manifest.model_copy(update={"slides": review.manifest.slides[2:]}).write(results)
+    assert [row["slide_id"] for row in wsimil.exclude(store, results).rows] == ["s01"]
+
+
 def test_a_map_scores_well_against_its_own_regions_and_is_faithful(results, client, tmp_path):
     (tmp_path / "truth").mkdir()
     for name in ("s01", "s03"):

@@ -59,13 +59,12 @@ def exclude(
 
 def _areas(place: Path, ids: list[str], annotating: Annotating) -> dict[str, _Area]:
     if (place / ResultsManifest.FILE).exists():
-        results = ResultsManifest.read(place)
-        marked = {row.slide_id for row in results.slides if _artefacts(place / row.slide_id)}
+        marked = {folder.name for folder in place.glob("*/") if _artefacts(folder)}
         if not marked:
             raise InputError(f"No region in {place} is marked as artefact. See `wsimil view`.")
         if absent := sorted(marked - set(ids)):
             said = counted("Slides with artefacts that are not in this store", absent)
-            said += f" The results came from {results.store}."
+            said += f" The results came from {ResultsManifest.read(place).store}."
             if len(absent) == len(marked):
                 raise InputError(f"{said} Give that store.")
             log.warning("%s", said)
