@@ -65,8 +65,11 @@ def predict(
     failed: dict[str, str] = {}
     if opened is None:
         opened, failed = _embed(sources, Path(store or out / "store"), manifest, chosen)
-    options = {"heatmaps": heatmaps, "out_of_fold": out_of_fold}
-    return predict_stored(model, opened, ids, out, chosen, cohort, moved, failed, **options)
+    return predict_stored(
+        *(model, manifest, opened, ids, out, chosen, cohort, moved, failed),
+        heatmaps=heatmaps,
+        out_of_fold=out_of_fold,
+    )
 
 
 def check_results_folder(out: Path, ids: list[str]) -> None:
@@ -83,6 +86,7 @@ def check_results_folder(out: Path, ids: list[str]) -> None:
 
 def predict_stored(
     model: Path,
+    manifest: ModelManifest,
     opened: Store,
     ids: list[str],
     out: Path,
@@ -95,7 +99,6 @@ def predict_stored(
     out_of_fold: bool,
 ) -> Outcome:
     """Predict some of a store's slides. Those that `failed` before are listed as such."""
-    manifest, failed = ModelManifest.read(model), dict(failed)
     card = _fitting_encoder(opened, manifest) if len(failed) < len(ids) else manifest.encoder
     with logged(out, "predict"):
         bags = {}

@@ -18,6 +18,7 @@ from wsimil.stages.predict import check_results_folder, predict_stored
 from wsimil.stages.train import train_on
 from wsimil.store.store import Store
 from wsimil.training.candidates import candidates
+from wsimil.training.saved import ModelManifest
 
 log = logging.getLogger(__name__)
 
@@ -60,8 +61,9 @@ def run(
             model = train_on(store, cards[0], ids, labels, out / "model", chosen)
         except InputError as error:  # work has been done, so this is no longer mere bad usage
             raise WsimilError(str(error)) from None
+        manifest = ModelManifest.read(model.path)
         results = predict_stored(
-            *(model.path, store, ids, out / "results", chosen, planned.cohort),
+            *(model.path, manifest, store, ids, out / "results", chosen, planned.cohort),
             moved={},
             failed={},
             heatmaps=True,

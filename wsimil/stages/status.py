@@ -13,10 +13,10 @@ from wsimil.store.store import Store
 def status(store: PathLike) -> Outcome:
     """Return a row for each slide that a store was asked for, with its `status` and tile counts."""
     opened = Store(Path(store))
-    _, encoders = opened.ledger.asked()
+    slides, encoders = opened.ledger.asked()
     failed = opened.ledger.failures()
     names = sorted(encoders | opened.encoders().keys())
-    every = sorted({*opened.known_ids(), *failed})
+    every = sorted(slides.union(opened.ids(), failed))
     rows = [slide_row(opened, slide_id, names, failed.get(slide_id)) for slide_id in every]
     return Outcome(opened.root, rows, failed)
 
