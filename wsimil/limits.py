@@ -1,4 +1,4 @@
-"""The largest inputs that wsimil takes. All lie well above real ones; docs/slides.md lists them."""
+"""The largest inputs that wsimil takes. All lie well above real ones; docs/limits.md lists them."""
 
 SLIDE_EDGE_PX = 2_000_000
 SLIDE_AREA_MM2 = 20_000

@@ -15,7 +15,7 @@ from pydantic import (
     ValidationError,
 )
 
-from wsimil import limits
+from wsimil.config_file import read_config
 from wsimil.errors import InputError, suggestion
 
 PathLike = str | os.PathLike[str]
@@ -277,6 +277,7 @@ IMPORT = (Features, Resolution)
 EXPORT = (Features,)
 EXCLUDE = (Annotating,)
 EVALUATE = (Annotating, Compute)
+CONFIG_KEYS = {name for group in EMBED + RUN for name in group.model_fields} - {"client"}
 
 _G = TypeVar("_G", bound=Group)
 
@@ -293,7 +294,7 @@ class Settings:
         names = {name for group in groups for name in group.model_fields}
         for name in keywords.keys() - names:
             raise InputError(f"This command has no setting '{name}'.{suggestion(name, names)}")
-        from_file = _read_config(Path(config)) if config else {}
+        from_file = read_config(Path(config), CONFIG_KEYS) if config else {}
         chosen = {name: value for name, value in keywords.items() if value is not None}
         self._values = {name: value for name, value in from_file.items() if name in names} | chosen
         for group in groups:
@@ -313,33 +314,3 @@ class Settings:
         """Return the chosen values of some groups, to hand on to another command."""
         names = {name for group in groups for name in group.model_fields}
         return {name: value for name, value in self._values.items() if name in names}
-
-
-def _read_config(path: Path) -> dict[str, object]:
-    import yaml
-
-    try:
-        if path.stat().st_size > limits.CONFIG_BYTES:
-            raise InputError(f"{path} is over {limits.CONFIG_BYTES} bytes. Is it a config file?")
-        text = path.read_text(encoding="utf-8-sig")
-        if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text)):
-            raise InputError(f"{path} uses a YAML alias (*name). Write the value out.")
-        # BaseLoader keeps every scalar as typed, so a class called 007, no or 1e5 stays itself.
-        loader = yaml.BaseLoader(text)
-        root = loader.get_single_node()
-        if root is None:
-            return {}
-        if not isinstance(root, yaml.MappingNode):
-            raise InputError(f"{path} should hold lines like 'tile_px: 256'. Mind the space.")
-        pairs = [(str(key.value), loader.construct_object(node, True)) for key, node in root.value]
-    except (OSError, UnicodeError, RecursionError, yaml.YAMLError) as error:
-        raise InputError(f"{path} cannot be read as UTF-8 YAML: {error}") from None
-    known = {name for group in EMBED + RUN for name in group.model_fields} - {"client"}
-    values: dict[str, object] = {}
-    for key, value in pairs:
-        name = key.strip().lower().lstrip("-").replace("-", "_").replace(" ", "_")
-        if name not in known:
-            raise InputError(f"{path}: there is no setting '{key}'.{suggestion(name, known)}")
-        if values.setdefault(name, value) != value:
-            raise InputError(f"{path} sets '{name}' twice. Remove one.")
-    return {name: value for name, value in values.items() if value not in ("", "null", "~")}

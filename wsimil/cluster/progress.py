@@ -1,8 +1,11 @@
 """Progress of the running stage, for whoever shows it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import TypeVar
+
+_T = TypeVar("_T")
 
 
 @dataclass
@@ -19,3 +22,17 @@ class Progress:
 
 
 watcher: ContextVar[Callable[[Progress], None]] = ContextVar("watcher", default=lambda _: None)
+
+
+def tracked(title: str, items: Iterable[_T], total: int) -> Iterator[_T]:
+    """Yield the items of a loop that runs in this process, and show its progress."""
+    show, progress = watcher.get(), Progress(title, total)
+    try:
+        show(progress)
+        for item in items:
+            yield item
+            progress.finished += 1
+            show(progress)
+    finally:
+        progress.over = True
+        show(progress)

@@ -1,0 +1,37 @@
+"""Read a YAML file of settings."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from wsimil import limits
+from wsimil.errors import InputError, suggestion
+
+
+def read_config(path: Path, known: Collection[str]) -> dict[str, object]:
+    """Return the values that a file sets, as text. A key that is not `known` is refused."""
+    import yaml
+
+    try:
+        if path.stat().st_size > limits.CONFIG_BYTES:
+            raise InputError(f"{path} is over {limits.CONFIG_BYTES} bytes. Is it a config file?")
+        text = path.read_text(encoding="utf-8-sig")
+        if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text)):
+            raise InputError(f"{path} uses a YAML alias (*name). Write the value out.")
+        # BaseLoader keeps every scalar as typed, so a class called 007, no or 1e5 stays itself.
+        loader = yaml.BaseLoader(text)
+        root = loader.get_single_node()
+        if root is None:
+            return {}
+        if not isinstance(root, yaml.MappingNode):
+            raise InputError(f"{path} should hold lines like 'tile_px: 256'. Mind the space.")
+        pairs = [(str(key.value), loader.construct_object(node, True)) for key, node in root.value]
+    except (OSError, UnicodeError, RecursionError, yaml.YAMLError) as error:
+        raise InputError(f"{path} cannot be read as UTF-8 YAML: {error}") from None
+    values: dict[str, object] = {}
+    for key, value in pairs:
+        name = key.strip().lower().lstrip("-").replace("-", "_").replace(" ", "_")
+        if name not in known:
+            raise InputError(f"{path}: there is no setting '{key}'.{suggestion(name, known)}")
+        if values.setdefault(name, value) != value:
+            raise InputError(f"{path} sets '{name}' twice. Remove one.")
+    return {name: value for name, value in values.items() if value not in ("", "null", "~")}
