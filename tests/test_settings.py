@@ -34,8 +34,9 @@ def test_names_in_a_file_stay_as_typed(tmp_path):
         ("a: &x [1]\nb: *x", "alias"),
         ("mpp: !!python/object/apply:os.getcwd []", "mpp should be a valid number"),
         ("#" * 70_000, "over 65536 bytes"),
+        ("mpp: " + "[" * 30_000 + "]" * 30_000, "nested over 8 levels"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_file_is_named_with_the_cause(tmp_path, text, said):
     with pytest.raises(InputError, match=f"c.yaml.*{said}"):

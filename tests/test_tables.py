@@ -1,3 +1,5 @@
+import tracemalloc
+
 import openpyxl
 import pytest
 
@@ -70,3 +72,43 @@ def test_text_never_becomes_a_formula(tmp_path):
     write_csv(tmp_path / "t.csv", ["=c"], [{"=c": text} for text in texts])
     written = [row["'=c"] for row in read_rows(tmp_path / "t.csv")]
     assert written == ["'=1+1", "'@x", "'-a", "' +b", "-1", "+", "plain"]
+
+
+@pytest.mark.parametrize("name", ["c{}", "label"])
+def test_a_wide_header_over_short_rows_takes_little_memory(tmp_path, name):
+    header = ",".join(["slide_id", *(name.format(n) for n in range(16_382)), "label"])
+    (tmp_path / "t.csv").write_text(header + "\na" * 2000)
+    tracemalloc.start()
+    try:
+        assert cells(tmp_path / "t.csv") == [["a"] * 2000, [""] * 2000]
+        assert tracemalloc.get_traced_memory()[1] < 20e6  # padded rows would take 262 MB
+    finally:
+        tracemalloc.stop()
+
+
+def workbook(path, rows, formatted=()):
+    book = openpyxl.Workbook()
+    for row in [("slide_id", "label"), *rows]:
+        book.active.append(row)
+    for cell in formatted:
+        book.active[cell].number_format = "0.00"
+    book.save(path)
+    return path
+
+
+def test_formatted_cells_and_notes_beside_a_sheets_table_are_not_part_of_it(tmp_path):
+    path = workbook(tmp_path / "t.xlsx", [("a", "x", None, "a note")], ["XFD1048576"])
+    assert cells(path) == [["a"], ["x"]]
+
+
+def test_only_filled_rows_count_and_too_many_are_refused_unparsed(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "TABLE_ROWS", 3)
+    rows = [("a", "x"), ("b", 1)]
+    (tmp_path / "t.csv").write_text("slide_id,label\na,x\nb,1\n,\n,\n")
+    for path in (tmp_path / "t.csv", workbook(tmp_path / "t.xlsx", rows, ["A8", "A9"])):
+        assert cells(path) == [["a", "b"], ["x", "1"]]
+    monkeypatch.delattr(openpyxl, "load_workbook")
+    (tmp_path / "t.csv").write_text("slide_id,label\na,x\nb,1\nc,x")
+    for path in (tmp_path / "t.csv", workbook(tmp_path / "t.xlsx", [*rows, ("c", "x")])):
+        with pytest.raises(InputError, match="over 3 rows"):
+            cells(path)

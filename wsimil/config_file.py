@@ -15,8 +15,7 @@ def read_config(path: Path, known: Collection[str]) -> dict[str, object]:
         if path.stat().st_size > limits.CONFIG_BYTES:
             raise InputError(f"{path} is over {limits.CONFIG_BYTES} bytes. Is it a config file?")
         text = path.read_text(encoding="utf-8-sig")
-        if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text)):
-            raise InputError(f"{path} uses a YAML alias (*name). Write the value out.")
+        _check_structure(path, text)
         # BaseLoader keeps every scalar as typed, so a class called 007, no or 1e5 stays itself.
         loader = yaml.BaseLoader(text)
         root = loader.get_single_node()
@@ -35,3 +34,20 @@ def read_config(path: Path, known: Collection[str]) -> dict[str, object]:
         if values.setdefault(name, value) != value:
             raise InputError(f"{path} sets '{name}' twice. Remove one.")
     return {name: value for name, value in values.items() if value not in ("", "null", "~")}
+
+
+def _check_structure(path: Path, text: str) -> None:
+    """Refuse aliases and deep nesting as soon as they are met: both make loading very slow."""
+    import yaml
+
+    depth = 0
+    for event in yaml.parse(text):
+        if isinstance(event, yaml.AliasEvent):
+            raise InputError(f"{path} uses a YAML alias (*name). Write the value out.")
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > limits.CONFIG_DEPTH:
+            raise InputError(
+                f"{path} is nested over {limits.CONFIG_DEPTH} levels deep. "
+                "Give each setting one value or one list, as in 'classes: [normal, tumor]'."
+            )

@@ -9,8 +9,15 @@ TILE_READ_PX = 8192
 """Edge of one tile in the pyramid level that it is read from."""
 TABLE_BYTES = 200 * 2**20
 TABLE_ROWS = 1_000_000
+"""Rows that are not empty, with the header."""
+TABLE_LINES = 5_000_000
+"""Of a text file, with the empty ones."""
+TABLE_COLUMNS = 100_000
+TABLE_CELLS = 50_000_000
 ANNOTATION_BYTES = 200 * 2**20
 ANNOTATION_POINTS = 5_000_000
 CONFIG_BYTES = 2**16
+CONFIG_DEPTH = 8
+"""Lists or mappings inside each other."""
 NAME_BYTES = 200
 """Of a slide id or an encoder's name, in UTF-8."""

@@ -7,7 +7,8 @@ import pytest
 from tests.making import write_table
 from wsimil import InputError
 from wsimil.cohort.cohort import Case
-from wsimil.cohort.splits import make_folds, read_split
+from wsimil.cohort.split_files import read_split
+from wsimil.cohort.splits import make_folds
 from wsimil.settings import Splitting
 
 

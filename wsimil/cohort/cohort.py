@@ -1,7 +1,6 @@
 """Join a label table to the slides that exist."""
 
 import logging
-import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -9,23 +8,20 @@ from pathlib import Path
 
 from wsimil.cohort.labels import Entry, read_labels
 from wsimil.cohort.matching import Matcher, folded
+from wsimil.cohort.patients import assign_patients
+from wsimil.cohort.positive_class import order_pair
 from wsimil.errors import InputError, counted, some, suggestion
-from wsimil.settings import Labelling
+from wsimil.settings import Labelling, Splitting
 
 log = logging.getLogger(__name__)
 
-_NEGATIVE = re.compile(
-    r"^(0|-|n|no|false|wt|mss|low|control|healthy|absent)$"
-    r"|^(neg|normal|benign|no[n_ -]|wild|nodriver)"
-)
-_POSITIVE = re.compile(r"^(1|\+|y|yes|true|high)$|^(pos|tumou?r|malig|cancer|metast|mut|msi)")
 _NO_PATIENTS = (
     "No patient ids were found, so each slide counts as a patient, and a leak cannot be ruled out. "
     "If slides share a patient, the result is too good: name their column with --patient-column."
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Cohort:
     """The slides that a table knows, by slide id. An entry's label is empty if it has none."""
 
@@ -37,6 +33,11 @@ class Cohort:
     """What did not match, or was left out."""
     absent: list[str]
     """Labelled ids that match no slide."""
+    slide_ids: list[str]
+    """All slides, whether or not the table knows them."""
+    without_patient: list[str]
+    """Slides whose patient is not known."""
+    patient_warnings: list[str]
 
     @property
     def labelled(self) -> dict[str, Entry]:
@@ -45,7 +46,7 @@ class Cohort:
     @property
     def doubts(self) -> list[str]:
         """What could make any figure on this cohort too good."""
-        return [] if self.has_patients else [_NO_PATIENTS]
+        return list(self.patient_warnings) if self.has_patients else [_NO_PATIENTS]
 
     def tell(self) -> None:
         """Log how the table was read, and what is left over."""
@@ -72,66 +73,74 @@ def load_cohort(
 ) -> Cohort:
     """Read a table and match it to slides. Rows that contradict each other are refused."""
     entries, notes = read_labels(path, labelling, fold_column)
-    for field in ("label", "patient", "site"):
+    for field in ("label", "patient", "site", "fold"):
         entries = _one_spelling(entries, field, notes)
     keep = {name_of(name, {e.label for e in entries}, "--classes") for name in labelling.classes}
     matcher, rows = Matcher(slide_ids), defaultdict(list)
-    absent, doubtful = [], []
+    absent, ambiguous = [], []
     for entry in entries:
         found = matcher.candidates(entry.slide)
         if len(found) == 1:
             rows[found[0]].append(entry)
         elif found:
-            doubtful.append(f"{entry.slide} (row {entry.row}: {' or '.join(found)})")
+            ambiguous.append(f"{entry.slide} (row {entry.row}: {' or '.join(found)})")
         elif entry.label and (not keep or entry.label in keep):
             absent.append(entry.slide or f"row {entry.row}")
     if not rows:
+        several = f" These match several: {some(ambiguous, 3)}." if ambiguous else ""
         raise InputError(
             f"No id in {path} matches a slide. It has {some((e.slide for e in entries), 3)}; the "
             f"slides are {some(sorted(slide_ids), 3)}. See --slide-column, or --slide-table if "
-            f"the labels are for patients.{f' Doubtful: {some(doubtful, 3)}.' if doubtful else ''}"
+            f"the labels are for patients.{several}"
         )
     matched = {slide_id: _agreed(path, slide_id, rows[slide_id]) for slide_id in sorted(rows)}
     other = [s for s, e in matched.items() if keep and e.label and e.label not in keep]
-    has_patients = any(entry.patient for entry in matched.values())
     kinds = {
         "Labelled ids that match no slide": absent,
-        "Ids that could mean several slides, and are left out": doubtful,
+        "Ids that could mean several slides, and are left out": ambiguous,
         "Slides that are not in the table": sorted(set(slide_ids) - matched.keys()),
         "Slides with an empty label": [s for s, entry in matched.items() if not entry.label],
         "Slides of other classes": other,
-        "Slides without a patient id, which count as a patient each": [
-            s for s, entry in matched.items() if has_patients and not entry.patient
-        ],
     }
     left_over = [counted(what, ids) for what, ids in kinds.items() if ids]
-    if not has_patients and all(re.match(r"TCGA-\w\w-\w{4}-", s) for s in matched):
-        matched = {s: replace(entry, patient=s[:12]) for s, entry in matched.items()}
-        notes.append("Patients are read from the slides' TCGA barcodes.")
-        has_patients = True
-    matched = {s: replace(entry, patient=entry.patient or s) for s, entry in matched.items()}
+    patients = assign_patients({slide: entry.patient for slide, entry in matched.items()})
+    matched = {s: replace(entry, patient=patients.by_slide[s]) for s, entry in matched.items()}
     matched |= {s: replace(matched[s], label="") for s in other}
-    return Cohort(matched, has_patients, notes, left_over, absent)
+    return Cohort(
+        entries=matched,
+        has_patients=len(patients.unknown) < len(matched),
+        notes=[*notes, *patients.notes],
+        left_over=left_over,
+        absent=absent,
+        slide_ids=sorted(slide_ids),
+        without_patient=patients.unknown,
+        patient_warnings=patients.warnings,
+    )
 
 
 def _one_spelling(entries: list[Entry], field: str, notes: list[str]) -> list[Entry]:
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
-    for entry in entries:
-        spellings[folded(getattr(entry, field))][getattr(entry, field)] += 1
+    for text, count in Counter(getattr(entry, field) for entry in entries).items():
+        spellings[folded(text)][text] = count
+    mixed = [seen for seen in spellings.values() if len(seen) > 1]
+    if not mixed:
+        return entries
+    listed = some(" = ".join(map(repr, seen)) for seen in mixed)
+    notes.append(f"These differ only in case, spaces or dashes, and are one {field}: {listed}.")
     usual = {key: min(seen, key=lambda s: (-seen[s], s)) for key, seen in spellings.items()}
-    if mixed := [" = ".join(map(repr, seen)) for seen in spellings.values() if len(seen) > 1]:
-        notes.append(f"These differ only in case or spaces, and are one {field}: {some(mixed)}.")
     return [replace(e, **{field: usual[folded(getattr(e, field))]}) for e in entries]  # type: ignore[arg-type]
 
 
 def _agreed(path: Path, slide_id: str, entries: list[Entry]) -> Entry:
     merged = entries[0]
+    if len(entries) == 1:
+        return merged
     for field in ("label", "patient", "site", "fold"):
         filled = [entry for entry in entries if getattr(entry, field)]
         if len({getattr(entry, field) for entry in filled}) > 1:
-            said = some(f"row {entry.row} says '{getattr(entry, field)}'" for entry in filled)
+            values = some(f"row {entry.row} says '{getattr(entry, field)}'" for entry in filled)
             raise InputError(
-                f"{path} conflicts on the {field} of {slide_id}: {said}. Mend the rows."
+                f"{path} conflicts on the {field} of {slide_id}: {values}. Correct these rows."
             )
         if filled:
             merged = replace(merged, **{field: getattr(filled[0], field)})
@@ -165,20 +174,21 @@ def order_classes(cohort: Cohort, positive: str | None) -> list[str]:
         return classes
     if positive:
         return sorted(classes, key=name_of(positive, classes, "--positive").__eq__)
-    return sorted(
-        classes, key=lambda c: bool(_POSITIVE.search(folded(c))) - bool(_NEGATIVE.search(folded(c)))
-    )
+    return order_pair(classes)[0]
 
 
-def make_cases(entries: dict[str, Entry], classes: Sequence[str], bag: str) -> list[Case]:
-    """Return one case for each slide or, if `bag` is 'patient', for each patient."""
+def make_cases(
+    entries: dict[str, Entry], classes: Sequence[str], splitting: Splitting
+) -> list[Case]:
+    """Return one case for each slide or, with `--bag patient`, for each patient."""
     groups = defaultdict(list)
     for slide_id, entry in entries.items():
-        groups[entry.patient if bag == "patient" else slide_id].append(slide_id)
+        groups[entry.patient if splitting.bag == "patient" else slide_id].append(slide_id)
+    shared = ["label", "fold", "site"] if splitting.group_by == "site" else ["label", "fold"]
     cases = []
     for name, slides in groups.items():
         first = entries[slides[0]]
-        for field in ("label", "fold"):
+        for field in shared:
             if len({getattr(entries[s], field) for s in slides}) > 1:
                 raise InputError(
                     f"Patient {name}'s slides differ in their {field} (rows "
@@ -186,5 +196,14 @@ def make_cases(entries: dict[str, Entry], classes: Sequence[str], bag: str) -> l
                     "Give them the patient's, or use --bag slide."
                 )
         label = classes.index(first.label)
-        cases.append(Case(name, (*slides,), first.patient, label, first.site, first.fold))
+        cases.append(
+            Case(
+                id=name,
+                slides=tuple(slides),
+                patient=first.patient,
+                label=label,
+                site=first.site,
+                fold=first.fold,
+            )
+        )
     return cases

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from wsimil.cohort.matching import folded, whole_number
+from wsimil.cohort.spelling import id_in, id_key, is_rounded, label_in
 from wsimil.errors import InputError, some
 from wsimil.settings import Labelling
 from wsimil.tables import Table, plain, read_table
@@ -31,10 +31,9 @@ _LABEL = (
 )
 _SITE = ("site", "site_id", "center", "centre", "hospital", "institution", "source_site")
 PARTS = ("train", "val", "test")
-_NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "[not available]", "[unknown]")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Entry:
     """A row's cells. What the table lacks is an empty string."""
 
@@ -68,21 +67,39 @@ def read_labels(
         )
     site = table.column("--site-column", labelling.site_column, _SITE)
     fold = table.column("--fold-column", fold_column)
-    columns = [table.cells(column) for column in (ids, patient, label, site, fold)]
-    entries = [Entry(row, *(column[row] for column in columns)) for row in table.rows]
-    entries = [replace(e, label=_value(e.label), site=_value(e.site)) for e in entries]
+    slides, labels, sites, folds = map(table.cells, (ids, label, site, fold))
+    patients = _patient_ids(table, patient)
+    entries = [
+        Entry(
+            row=row,
+            slide=slides[row],
+            patient=patients[row],
+            label=label_in(labels[row]),
+            site=id_in(sites[row]),
+            fold=id_in(folds[row]),
+        )
+        for row in table.rows
+    ]
     used = {"slides": slide, "patients": patient, "labels": label, "sites": site, "folds": fold}
-    said = (f"{what} from '{table.header[i]}'" for what, i in used.items() if i is not None)
-    notes = [f"{path.name}: {', '.join(said)}."]
+    sources = (f"{what} from '{table.header[i]}'" for what, i in used.items() if i is not None)
+    notes = [f"{path.name}: {', '.join(sources)}."]
     if fold is None and (unused := {"fold", "split"} & set(map(plain, table.header))):
         notes.append(f"Its column '{min(unused)}' is not used: see --fold-column.")
     if labelling.slide_table:
-        entries = _through(labelling.slide_table, entries, labelling, notes)
+        entries = _join_slide_table(labelling.slide_table, entries, labelling, notes)
     return entries, notes
 
 
-def _value(cell: str) -> str:
-    return "" if folded(cell) in _NO_VALUE else whole_number(cell)
+def _patient_ids(table: Table, column: int | None) -> dict[int, str]:
+    cells = table.cells(column)
+    for row, cell in cells.items():
+        if is_rounded(cell):
+            raise InputError(
+                f"{table.path}: row {row} has the patient id {cell}, a number that a spreadsheet "
+                "has rounded, so different patients may share it. Format the column as text in "
+                "the original, and save it again."
+            )
+    return {row: id_in(cell) for row, cell in cells.items()}
 
 
 def _slide_column(table: Table, labelling: Labelling) -> int | None:
@@ -98,17 +115,22 @@ def _side_by_side(table: Table) -> list[Entry]:
     entries = []
     for part in PARTS:
         ids, labels = (table.cells(table.column("", None, [n])) for n in (part, f"{part}_label"))
-        entries += [Entry(n, ids[n], "", _value(labels[n]), "", part) for n in ids if ids[n]]
+        entries += [
+            Entry(row=row, slide=slide, patient="", label=label_in(labels[row]), site="", fold=part)
+            for row, slide in ids.items()
+            if slide
+        ]
     return entries
 
 
-def _through(
+def _join_slide_table(
     path: Path, per_patient: list[Entry], labelling: Labelling, notes: list[str]
 ) -> list[Entry]:
     """Give each patient's entry to that patient's slides in a second table."""
     asked = filter(None, [labelling.slide_column, labelling.patient_column])
     table = read_table(path, (*_SLIDE, *_SLIDE_IF_NO_OTHER, *_PATIENT, *asked))
-    shared = labelling.patient_column if labelling.patient_column in table.header else None
+    is_shared = plain(labelling.patient_column or "") in map(plain, table.header)
+    shared = labelling.patient_column if is_shared else None
     slide = _slide_column(table, labelling)
     patient = table.column("--patient-column", shared, _PATIENT)
     if slide is None or patient is None:
@@ -116,22 +138,34 @@ def _through(
             f"{path} needs a column of slides and one of patients, such as FILENAME and PATIENT. "
             f"It has {some(table.header)}."
         )
-    slides, owners = defaultdict(list), dict[str, tuple[int, str]]()
-    for row, cells in table.rows.items():
-        name, owner = cells[slide], folded(cells[patient])
-        if name and owner:
-            first, known = owners.setdefault(name, (row, owner))
-            if known != owner:
+    slides: dict[str, list[str]] = defaultdict(list)
+    first_seen: dict[str, tuple[int, str]] = {}
+    patients = _patient_ids(table, patient)
+    for row, name in table.cells(slide).items():
+        if name and (key := id_key(patients[row])):
+            first_row, first_key = first_seen.setdefault(name, (row, key))
+            if first_key != key:
                 raise InputError(
-                    f"{path}: rows {first} and {row} give {name} two patients. Mend one."
+                    f"{path}: rows {first_row} and {row} give {name} two patients. Correct one."
                 )
-            slides[owner].append(name)
-    if not slides.keys() & {folded(entry.patient) for entry in per_patient}:
+            slides[key].append(name)
+    if not slides.keys() & {id_key(entry.patient) for entry in per_patient}:
         raise InputError(
-            f"{path} gives no slide to any labelled patient. Compare the patients' ids."
+            f"{path} gives no slide to any labelled patient. Its patients are "
+            f"{some(patients.values(), 3)}; the label table's are "
+            f"{some((entry.patient for entry in per_patient), 3)}. Spell them the same way."
         )
-    if without := [e.patient for e in per_patient if e.label and folded(e.patient) not in slides]:
+    without = [
+        entry.patient or f"row {entry.row}"
+        for entry in per_patient
+        if entry.label and id_key(entry.patient) not in slides
+    ]
+    if without:
         notes.append(f"{len(without)} labelled patients are not in {path.name}: {some(without)}.")
+    # Rows that say the same are joined once, or the join would grow with their square.
+    distinct = {(e.patient, e.label, e.site, e.fold): e for e in per_patient}
     return [
-        replace(e, slide=name) for e in per_patient for name in slides.get(folded(e.patient), [])
+        replace(entry, slide=name)
+        for entry in distinct.values()
+        for name in slides.get(id_key(entry.patient), [])
     ]

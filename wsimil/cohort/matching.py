@@ -9,11 +9,17 @@ _EXTENSION = re.compile(
     r"\.(svs|tiff?|ndpi|mrxs|scn|bif|vm[su]|svslide|dcm|czi|avs|btf|h5|pt|npy|zarr)$", re.I
 )
 _UUID = re.compile(r"\.[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$|\.ome$")
+_TYPOGRAPHY = str.maketrans(
+    dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-")  # dashes and the minus sign
+    | dict.fromkeys("\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff", "")  # invisible
+)
 
 
 def folded(text: str) -> str:
-    """Reduce text to what is left when case, spacing and Unicode form do not count."""
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    """Reduce text to what is left when case, spacing and typography do not count."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY)
+    return " ".join(text.casefold().split())
 
 
 def whole_number(text: str) -> str:
@@ -33,7 +39,7 @@ class Matcher:
             self._by_short_name[_UUID.sub("", folded(slide_id))].append(slide_id)
 
     def candidates(self, typed: str) -> list[str]:
-        """Return the matches of the strictest rule that has any. More than one is a doubt."""
+        """Return the matches of the strictest rule that has any. Several mean it is ambiguous."""
         if typed in self._exact:
             return [typed]
         name = folded(typed)

@@ -1,39 +1,64 @@
 """From a label table and the slides that exist to classes, cases and folds."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from wsimil.cohort.cohort import Case, Cohort, load_cohort, make_cases, order_classes
+from wsimil.cohort.leakage import refuse_leaks
+from wsimil.cohort.positive_class import order_pair
+from wsimil.cohort.spelling import lookalikes
+from wsimil.cohort.split_files import match_splits
 from wsimil.cohort.splits import Fold, make_folds
-from wsimil.errors import InputError
+from wsimil.errors import InputError, counted
 from wsimil.settings import Labelling, Settings, Splitting
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Plan:
-    """A cohort's classes, cases and folds."""
+    """A cohort's classes, cases and folds. One whose folds leak cannot be made."""
 
     cohort: Cohort
     classes: list[str]
     cases: list[Case]
     folds: list[Fold]
+    group_by: str
+    warnings: list[str]
+    """What must stand at the top of the report, besides the cohort's `doubts`."""
+
+    def __post_init__(self) -> None:
+        self._check_leakage()
 
     def describe(self) -> list[str]:
-        """Say how many bags each class has, and, if patients are known, that none leaks."""
+        """Say how many bags each class has and, if patients are known, that none leaks."""
         counts = Counter(case.label for case in self.cases)
-        said = ", ".join(f"{counts[index]} {name}" for index, name in enumerate(self.classes))
+        sizes = ", ".join(f"{counts[index]} {name}" for index, name in enumerate(self.classes))
         positive = f" The positive class is {self.classes[1]}." if len(self.classes) == 2 else ""
-        bags = f"{len(self.cases)} labelled bags: {said}.{positive}"
-        if not self.cohort.has_patients:
+        bags = f"{len(self.cases)} labelled bags: {sizes}.{positive}"
+        unknown = set(self.cohort.without_patient)
+        known = {case.patient for case in self.cases if case.slides[0] not in unknown}
+        if not known:
             return [bags]
-        return [
-            bags,
-            f"Leakage check: none of the {len({case.patient for case in self.cases})} patients is "
-            f"on two sides of any of the {len(self.folds)} folds. A patient who is tested in one "
-            "fold trains in the others, which is no leak.",
-        ]
+        members = self._check_leakage()
+        leakage = (
+            f"Leakage check: none of the {len(known)} patients is on two sides of any of the "
+            f"{len(self.folds)} folds (training, validation and test cases of {members} members "
+            "compared). A patient who is tested in one fold trains in the others, which is no leak."
+        )
+        if self.group_by == "site":
+            leakage += " No test site is used for training or validation in its fold."
+        if unchecked := sum(case.slides[0] in unknown for case in self.cases):
+            leakage += f" {unchecked} slides have no patient id, and could not be checked."
+        return [bags, leakage]
+
+    def _check_leakage(self) -> int:
+        """Refuse a leak in any member of any fold, and return the number of members checked."""
+        for fold in self.folds:
+            for train, val in fold.members:
+                parts = {"train": train, "val": val, "test": fold.test}
+                refuse_leaks(fold.name, parts, self.cases, self.group_by)
+        return sum(len(fold.members) for fold in self.folds)
 
 
 def plan(
@@ -47,8 +72,42 @@ def plan(
 def split(cohort: Cohort, splitting: Splitting, lost: Collection[str]) -> Plan:
     """Split a cohort, leaving the `lost` slides out."""
     classes = order_classes(cohort, splitting.positive)
+    lost = set(lost)
     usable = {slide: entry for slide, entry in cohort.labelled.items() if slide not in lost}
     if not usable:
         raise InputError("No labelled slide can be used. `wsimil status` or `check` says why.")
-    cases = make_cases(usable, classes, splitting.bag)
-    return Plan(cohort, classes, cases, make_folds(cases, classes, splitting))
+    cases = make_cases(usable, classes, splitting)
+    given = match_splits(splitting.splits, cases, cohort.slide_ids)
+    warnings = [*given.warnings, *_lookalike_warnings(cases, splitting)]
+    try:
+        folds = make_folds(cases, classes, splitting, given)
+    except InputError as error:  # ids that were left out are often the cause
+        raise InputError(" ".join([str(error), *warnings])) from None
+    if len(classes) == 2 and not splitting.positive and not order_pair(classes)[1]:
+        warnings.insert(
+            0,
+            f"The names '{classes[0]}' and '{classes[1]}' do not say which class is positive. "
+            f"'{classes[1]}' was taken: sensitivity, specificity and the heatmaps refer to it. "
+            "Choose the positive class with --positive.",
+        )
+    return Plan(
+        cohort=cohort,
+        classes=classes,
+        cases=cases,
+        folds=folds,
+        group_by=splitting.group_by,
+        warnings=warnings,
+    )
+
+
+def _lookalike_warnings(cases: Sequence[Case], splitting: Splitting) -> list[str]:
+    names = {
+        "Sites": [case.site for case in cases if splitting.group_by == "site"],
+        "Folds": [case.fold for case in cases if splitting.fold_column],
+    }
+    return [
+        f"{counted(f'{what} that look alike, and count as different ones', similar)} "
+        "If they are the same, spell them one way."
+        for what, spellings in names.items()
+        if (similar := lookalikes(spellings))
+    ]

@@ -1,0 +1,23 @@
+"""Check that no patient is on two sides of a fold."""
+
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+
+from wsimil.cohort.cohort import Case
+from wsimil.errors import InputError, some
+
+
+def refuse_leaks(
+    fold: str, parts: Mapping[str, Sequence[int]], cases: Sequence[Case], group_by: str
+) -> None:
+    """Refuse train, val and test parts that share a patient, or a site that must stay whole."""
+    for one, other in combinations(parts, 2):
+        by_site = group_by == "site" and "test" in (one, other)
+        for unit in ("patient", "site") if by_site else ("patient",):
+            sides = [{getattr(cases[i], unit) for i in parts[part]} for part in (one, other)]
+            if both := sides[0] & sides[1]:
+                raise InputError(
+                    f"Leakage check failed. Fold {fold} has {len(both)} {unit}s in both {one} and "
+                    f"{other}: {some(sorted(both))}. That would make the result too good. "
+                    "Keep each on one side."
+                )
