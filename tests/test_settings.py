@@ -10,13 +10,18 @@ ROOT = Path(__file__).parents[1]
 
 
 def config(tmp_path, text):
-    (tmp_path / "c.yaml").write_text(text)
+    (tmp_path / "c.yaml").write_text(text, encoding="utf-8")
     return tmp_path / "c.yaml"
 
 
 def test_a_flag_beats_the_file_which_beats_the_default(tmp_path):
     path = config(tmp_path, "mpp: 1\nTile-Px: 128\nfolds: 3\n")
     assert Settings(groups.TILE, path, {"mpp": 2})[Tiling] == Tiling(mpp=2, tile_px=128)
+
+
+def test_no_break_spaces_of_pasted_text_are_spaces(tmp_path):
+    path = config(tmp_path, "sheet:\xa0one\nclasses:\n\xa0\xa0-\xa0a\n")
+    assert Settings(groups.TRAIN, path, {})[Labelling] == Labelling(sheet="one", classes=["a"])
 
 
 def test_names_in_a_file_stay_as_typed(tmp_path):

@@ -1,5 +1,6 @@
 """Read a YAML file of settings."""
 
+import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -15,6 +16,8 @@ def read_config(path: Path, known: Collection[str]) -> dict[str, object]:
         if path.stat().st_size > limits.CONFIG_BYTES:
             raise InputError(f"{path} is over {limits.CONFIG_BYTES} bytes. Is it a config file?")
         text = path.read_text(encoding="utf-8-sig")
+        # Text pasted from a web page has no-break spaces, which YAML does not take for spaces.
+        text = re.sub(r"(?m)^\xa0+|(?<=[:,-])\xa0+", lambda run: " " * len(run[0]), text)
         _check_structure(path, text)
         # BaseLoader keeps every scalar as typed, so a class called 007, no or 1e5 stays itself.
         loader = yaml.BaseLoader(text)

@@ -20,7 +20,8 @@ normal_tissue|tumor_tissue; without necrosis|with necrosis; not amplified|amplif
 UNSETTLED = """
 LUAD|LUSC; 1|2; A|B; subtype_1|subtype_2; F|M; adenocarcinoma|squamous; luminal|triple negative
 EGFR mutant|KRAS mutant; ER+/HER2-|ER-/HER2+; benign|normal; resistant|sensitive; anterior|posterior
-lobular|carcinoma of no special type; nodular|superficial; N0|NX
+lobular|carcinoma of no special type; nodular|superficial; N0|NX; good response|poor response
+early relapse|late relapse
 """
 
 

@@ -19,7 +19,7 @@ def folded(text: str) -> str:
     """Reduce text to what is left when case, spacing and typography do not count."""
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY)
-    return " ".join(text.casefold().split())
+    return " ".join(text.replace("\0", "").casefold().split())
 
 
 def whole_number(text: str) -> str:

@@ -17,16 +17,16 @@ _WORDS = {
         r"|ctrl|wt|wild|wildtype|nodriver|mss|pmmr|mmrp|hrp|proficient|intact|retained|nilm"
     ),
     _MILDER: (
-        r"0|low|lo|lg|lgg|lgd|lsil|early|mild|good|well|stable|alive|living|primary|situ|dcis"
-        r"|adenoma|nevus|naevus|reactive|indolent|others?|rest|background"
+        r"0|low|lo|lg|lgg|lgd|lsil|early|mild|well|stable|alive|living|primary|situ|dcis"
+        r"|adenoma|nevus|naevus|reactive|indolent|others?|rest|background|ned|nmibc"
     ),
     _PRESENT: (
         r"pos|positi\w+|yes|true|wahr|ja|oui|present|presence|detected|abnormal|cases?|disease\w*"
         r"|tumou?r\w*|malign\w*|cancer\w*|\w*carcinoma\w*|melanoma|neoplas\w+|dysplas\w+|lesion\w*"
         r"|mets?|\w*metasta\w+|invasi\w+|mut|muta\w+|altered|amp|amplifi\w+|\w*deleted|\w*deletion"
         r"|methylated|msi|msih|dmmr|mmrd|hrd|deficient|instab\w+|loss|lost|high|hi|hg|hgg|hgd|hsil"
-        r"|late|advanced|severe|poor|poorly|aggressive|dead|deceased|died|death|event|recurr\w+"
-        r"|relaps\w+|progress\w+|respon[ds]\w+|pcr"
+        r"|advanced|severe|poor|poorly|aggressive|dead|deceased|died|death|event|recurr\w+"
+        r"|relaps\w+|progress\w+|respon[ds]\w+|pcr|mibc|gbm"
     ),
 }
 _NEGATIONS = {"no", "non", "not", "un", "without", "free"}

@@ -12,7 +12,7 @@ _NO_VALUE = re.compile(
 )
 # These can be classes ('-', 'none'), but they are nobody's id.
 _NO_ID = re.compile(
-    r"[\W_]+|[\[(<]?(none|nil|nat|unk|unknown|missing|blank|empty|tbd|pending|undefined|unspecified"
+    r"[\W_]+|[\[(<]?(none|nil|unk|unknown|missing|blank|empty|tbd|pending|undefined|unspecified"
     r"|unassigned|anonymous|anonymi[sz]ed|redacted|no[ _]?(id|data)|n[./]?d\.?|k\.a\.|x{3,}"
     r"|not[ _](available|applicable|known|reported|recorded|specified|provided|given))[\])>]?"
 )

@@ -21,6 +21,10 @@ from wsimil.tables.table import HEADER_WITHIN, Table, header_score, plain
 
 _Row = dict[int, str]
 """The filled cells, by their column from 0."""
+_ROW_WITHOUT_VALUES = re.compile(
+    rb"<row r=[^<>]*(?:/>|>(?:<c [^<>]*/>)*</row>)(?=<row r=|</sheetData>)"
+)
+"""Formatting a whole column can leave a million of these, and they are slow to parse."""
 
 
 def read_workbook(path: Path, data: bytes, expected: set[str], sheet: str | None) -> Table:
@@ -61,9 +65,11 @@ class _Sheet:
     def __init__(self, page: Any, expected: set[str]) -> None:
         self.title: str = page.title
         self._page = page
+        with page._get_source() as source:
+            xml = _ROW_WITHOUT_VALUES.sub(b"", source.read())
         # iter_rows() makes up every absent row and cell, and does not give the merged ranges.
         self._parser = WorkSheetParser(
-            page._get_source(),
+            io.BytesIO(xml),
             page._shared_strings,
             data_only=True,
             epoch=page.parent.epoch,
