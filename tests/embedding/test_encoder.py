@@ -2,7 +2,9 @@ import json
 import shutil
 
 import pytest
+import timm
 import torch
+from safetensors.torch import load_file, save_file
 
 from tests.making import save_tiny_encoder
 from wsimil import InputError
@@ -36,6 +38,52 @@ def test_weights_are_never_random(encoder, tmp_path):
     torch.save({"other": torch.ones(1)}, tmp_path / "w.pth")
     with pytest.raises(InputError, match="would be random"):
         load_encoder("test_resnet", str(tmp_path / "w.pth"), None)
+
+
+@pytest.mark.parametrize(
+    ("options", "key"),
+    [
+        ({"depth": 8}, "blocks.6"),
+        ({"qk_norm": True}, "_norm"),
+    ],
+)
+def test_weights_of_a_richer_network_are_refused(tmp_path, options, key):
+    save_file(timm.create_model("test_vit", **options).state_dict(), tmp_path / "w.safetensors")
+    with pytest.raises(InputError, match=f"no place.*{key}"):
+        load_encoder("test_vit", str(tmp_path / "w.safetensors"), None)
+
+
+def with_keys(encoder, folder, added=(), dropped=(), prefix=""):
+    """Copy the tiny encoder's folder, with other keys in its checkpoint."""
+    file = shutil.copytree(encoder, folder) / "model.safetensors"
+    weights = {prefix + k: v.clone() for k, v in load_file(file).items() if k not in dropped}
+    save_file(weights | {key: torch.ones(1) for key in added}, file)
+    return [(str(folder), None), ("test_resnet", str(file))]
+
+
+@pytest.mark.parametrize("key", ["layer1.1.conv1.weight", "projector.0.weight", "fc_norm.weight"])
+def test_left_over_keys_are_refused_in_a_file_and_in_a_folder(encoder, tmp_path, key):
+    for source, weights in with_keys(encoder, tmp_path / "e", added=[key]):
+        with pytest.raises(InputError, match=f"no place .{key}"):
+            load_encoder(source, weights, 2)
+
+
+def test_a_classifier_and_the_stages_cut_off_may_be_left_over(encoder, tmp_path):
+    added = ["fc.0.weight", "classifier.bias", "layer4.1.conv1.weight"]
+    expected = load_encoder(encoder, None, 2)[1].digest
+    for source, weights in with_keys(encoder, tmp_path / "e", added):
+        assert load_encoder(source, weights, 2)[1].digest == expected
+        with pytest.raises(InputError, match=r"no place .layer4\.1"):
+            load_encoder(source, weights, None)
+
+
+def test_missing_keys_are_refused_in_a_folder_too_and_a_prefix_is_named(encoder, tmp_path):
+    for source, weights in with_keys(encoder, tmp_path / "a", dropped=["bn1.weight"]):
+        with pytest.raises(InputError, match="would be random"):
+            load_encoder(source, weights, None)
+    for source, weights in with_keys(encoder, tmp_path / "b", prefix="backbone."):
+        with pytest.raises(InputError, match=r"under 'backbone\.'"):
+            load_encoder(source, weights, None)
 
 
 def test_a_weights_file_loads_without_a_network(encoder):

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from timm.models._features import FeatureGetterNet
 from torch import Tensor, nn
 
 from wsimil.embedding.presets import PRESETS, Preset, find_preset
+from wsimil.embedding.weights import Mismatch, is_classifier, is_cut_off, recording_mismatch
 from wsimil.errors import InputError, SlideError, some, suggestion
 from wsimil.files import digest
 from wsimil.store.records import EncoderCard
@@ -75,8 +77,8 @@ class Encoder(nn.Module):
         return torch.randint(256, size, generator=torch.Generator().manual_seed(0)).float()
 
 
-def create(source: str, *, pretrained: bool) -> Any:
-    """Create the timm model that a preset, a name or a folder stands for, without a classifier."""
+def create(source: str, *, pretrained: bool, classes: int = 0) -> Any:
+    """Create the timm model that a preset, a name or a folder stands for."""
     name, options = source, {}
     if preset := find_preset(source):
         hub = pretrained and preset.repository
@@ -97,7 +99,7 @@ def create(source: str, *, pretrained: bool) -> Any:
         known = [*PRESETS, *timm.list_pretrained()]
         raise InputError(f"There is no encoder '{source}'.{suggestion(source, known)}")
     try:
-        return timm.create_model(name, pretrained=pretrained, num_classes=0, **options)
+        return timm.create_model(name, pretrained=pretrained, num_classes=classes, **options)
     except Exception as error:  # the hub client, timm and torch each have their own kinds
         remedy = _OFFLINE
         if preset and preset.repository:
@@ -115,24 +117,13 @@ def load_encoder(
     source: str, weights: str | None, stage: int | None
 ) -> tuple[Encoder, EncoderCard]:
     """Return an encoder in float32 on the CPU, and its identity."""
-    model = create(source, pretrained=weights is None)
-    missing: list[str] = []
-    if weights:
-        try:
-            loaded = model.load_state_dict(load_state_dict(weights), strict=False)
-        except Exception as error:  # as above
-            cause = " ".join(str(error).split())[:200]
-            raise InputError(
-                f"{weights} cannot be loaded into {source} ({cause}). "
-                "Give a .safetensors file or a plain state dict of that network."
-            ) from error
-        missing = loaded.missing_keys
-    encoder = Encoder(model, find_preset(source), stage)
-    if needed := [key for key in missing if key in model.state_dict()]:  # less the stages cut off
-        raise InputError(
-            f"{weights} lacks weights that {source} needs ({some(needed, 3)}), and they would "
-            "be random. Check that --encoder names the network that the file is for."
-        )
+    with recording_mismatch() as mismatch:
+        model = create(source, pretrained=weights is None)
+        if weights:
+            _load_file(model, weights, source)
+    all_keys = list(model.state_dict())
+    encoder = Encoder(model, find_preset(source), stage)  # this removes the stages that are cut off
+    _refuse_mismatch(_needed_keys(mismatch, model, all_keys, source), source, weights)
     hashed = hashlib.sha256()
     for key, tensor in sorted(model.state_dict().items()):
         if tensor.is_floating_point():
@@ -153,8 +144,58 @@ def load_encoder(
     )
 
 
+def _load_file(model: nn.Module, weights: str, source: str) -> None:
+    try:
+        model.load_state_dict(load_state_dict(weights), strict=False)
+    except Exception as error:  # timm, torch and safetensors each have their own kinds
+        cause = " ".join(str(error).split())[:200]
+        raise InputError(
+            f"{weights} cannot be loaded into {source} ({cause}). "
+            "Give a .safetensors file or a plain state dict of that network."
+        ) from error
+
+
+def _needed_keys(mismatch: Mismatch, model: Any, all_keys: list[str], source: str) -> Mismatch:
+    """Leave out the keys of the classifier and of the stages that are cut off."""
+    kept = model.state_dict().keys()
+    computed = dict(model.named_buffers())  # such as index tables, which older checkpoints hold
+    unexpected = [
+        key
+        for key in mismatch.unexpected
+        if not (is_classifier(key, model) or is_cut_off(key, all_keys, kept) or key in computed)
+    ]
+    if unexpected:  # some classifiers have more layers than timm's configuration names
+        with suppress(InputError), torch.device("meta"):
+            with_classifier = create(source, pretrained=False, classes=2).state_dict()
+            unexpected = [key for key in unexpected if key not in with_classifier]
+    return Mismatch(missing=[key for key in mismatch.missing if key in kept], unexpected=unexpected)
+
+
+def _refuse_mismatch(mismatch: Mismatch, source: str, weights: str | None) -> None:
+    file = weights or f"The checkpoint of {source}"
+    remedy = (
+        "Check that --encoder names the network that the file is for."
+        if weights
+        else "Check the architecture and `model_args` in its config.json."
+    )
+    if mismatch.missing:
+        if prefix := mismatch.prefix():
+            remedy = f"It has them under '{prefix}': save those keys alone, without that prefix."
+        raise InputError(
+            f"{file} lacks weights that the network of {source} needs "
+            f"({some(mismatch.missing, 3)}), and they would be random. {remedy}"
+        )
+    if mismatch.unexpected:
+        raise InputError(
+            f"{file} has weights for which the network of {source} has no place "
+            f"({some(mismatch.unexpected, 3)}), so the features could differ from the original's. "
+            f"{remedy} If they were used only in training, as a projection head is, "
+            "save the file without them."
+        )
+
+
 def load_as(card: EncoderCard) -> Encoder:
-    """Load the encoder that a card describes, and make sure that it still is that one."""
+    """Load the encoder that made some features, and check that its weights have not changed."""
     encoder, found = load_encoder(card.source or card.name, card.weights, card.stage)
     if found.name != card.name:
         raise SlideError(
