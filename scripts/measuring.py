@@ -44,13 +44,17 @@ def watch(command, **options):
 
 
 class UsualTiles:
-    """A store's tiles as most pipelines read them: a `read_region` each, and PIL's resize."""
+    """A store's tiles as most pipelines read them: a `read_region` each, and PIL's resize.
+
+    These are the reference pixels: each tile starts at the level's nearest pixel. OpenSlide cannot
+    reach that pixel if the downsample is not whole, so tifffile then decodes the level.
+    """
 
     def __init__(self, store, slide_id):
         from torchvision import transforms
 
         self.record, self.coords = Store(store).slide(slide_id), Store(store).coords(slide_id)
-        self.slide = None
+        self.slide = self.level_pixels = None
         steps = [transforms.Resize(224), transforms.ToTensor()]
         steps.append(transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)))
         self.prepare = transforms.Compose(steps)
@@ -63,11 +67,27 @@ class UsualTiles:
 
         self.slide = self.slide or openslide.OpenSlide(self.record.path)
         level = coarsest_level(self.slide.level_downsamples, 0.5 / self.record.mpp)
-        px = round(self.record.tile_px_level0 / self.slide.level_downsamples[level])
-        region = self.slide.read_region(tuple(self.coords[row].tolist()), level, (px, px))
+        downsample = self.slide.level_downsamples[level]
+        px = round(self.record.tile_px_level0 / downsample)
+        x, y = (round(value / downsample) for value in self.coords[row].tolist())
+        if not downsample.is_integer():
+            return self.prepare(Image.fromarray(self.stored_pixels(level, x, y, px)))
+        region = self.slide.read_region((x * int(downsample), y * int(downsample)), level, (px, px))
         if region.getchannel("A").getextrema()[0] < 255:
             region = Image.alpha_composite(Image.new("RGBA", region.size, "white"), region)
         return self.prepare(region.convert("RGB"))
+
+    def stored_pixels(self, level, x, y, px):
+        """Cut a tile from a level of an Aperio or generic TIFF, which is decoded whole."""
+        if self.level_pixels is None:
+            shape = (*self.slide.level_dimensions[level][::-1], 3)
+            with tifffile.TiffFile(self.record.path) as tiff:
+                page = next(page for page in tiff.pages if page.is_tiled and page.shape == shape)
+                self.level_pixels = page.asarray(out="memmap")
+        tile = np.full((px, px, 3), 255, np.uint8)
+        part = self.level_pixels[y : y + px, x : x + px]
+        tile[: part.shape[0], : part.shape[1]] = part
+        return tile
 
 
 def usual_loop(store, ids, encoder="resnet50.a1_in1k", device="cpu", loaders=0):

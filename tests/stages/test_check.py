@@ -1,6 +1,8 @@
 import shutil
+import zlib
 
 import pytest
+import tifffile
 
 import wsimil
 from tests.making import spoil_tiles, tissue, write_table, write_tiff
@@ -18,6 +20,17 @@ def test_check_names_what_would_go_wrong(slides, client, tmp_path):
     exact = wsimil.check(slides, tile_px=64, contact_sheet=tmp_path / "masks", client=client)
     assert quick.metrics["tiles"] == pytest.approx(exact.metrics["tiles"], rel=0.3)
     assert exact.report.read_text().count("<img") == 4
+
+
+def test_check_and_tile_refuse_tiles_that_are_too_large_to_read(client, tmp_path):
+    shape = {"shape": (8448, 8448, 3), "dtype": "uint8", "tile": (256, 256), "compression": "zlib"}
+    tile = zlib.compress(tissue(256, 256).tobytes())
+    tifffile.imwrite(path := tmp_path / "flat.tif", iter([tile] * 33**2), **shape)
+    settings = {"slide_mpp": 0.25, "mpp": 8.1}
+    checked = wsimil.check(path, **settings)
+    tiled = wsimil.tile(path, out=tmp_path / "store", client=client, **settings)
+    for outcome in (checked, tiled):
+        assert "read as 8,294 pixels a side" in outcome.failed["flat"]
 
 
 def test_check_counts_classes_and_finds_a_leak(cohort, tmp_path):

@@ -6,6 +6,7 @@ Label and macro images can identify a patient, and nothing in wsimil reads them.
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Self
@@ -17,16 +18,33 @@ from PIL import Image
 from wsimil import limits
 from wsimil.errors import SlideError
 from wsimil.geometry import Box, Frame, Mask, Pixels, Plane, coarsest_level
-from wsimil.slides.tiff import why_unreadable
+from wsimil.slides.stored_tiles import StoredTiles
+from wsimil.slides.tiff import focal_planes, why_not_whole, why_unreadable
 
 _BLOCK_PX = 2048
-_WHITE = "#ffffff"
+_WHITE = (255, 255, 255)
+_PLAIN_TIFFS = ("aperio", "generic-tiff")
+"""Vendors whose levels are TIFF pages, with nothing to stitch or shift."""
+_TIFFS = (*_PLAIN_TIFFS, "philips", "leica", "ventana")
+_COMPARED_TILES = 3
+_INTERPOLATION_ERROR = 5
+"""Grey levels by which OpenSlide's interpolation, with its 7-bit weights, can differ from ours."""
 _Area = tuple[int, int, int, int]
 """Left, top, width and height, in a frame's pixels."""
 
 
 class CorruptPixelsError(SlideError):
     """A part of a slide cannot be decoded."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Level:
+    """One level of a slide's pyramid."""
+
+    size: tuple[int, int]
+    downsample: float
+    exact: bool
+    """Whether `read` gives its own pixels, without interpolation. True at least for level 0."""
 
 
 @cache
@@ -38,13 +56,25 @@ def _decoded_tiles() -> openslide.OpenSlideCache:
 class Slide:
     """An open slide. Reading is safe from several threads."""
 
+    name = "openslide"
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._handle = self._open()
         self.properties = dict(self._handle.properties)
         self.downsamples = self._handle.level_downsamples
-        self.level_sizes = self._handle.level_dimensions
-        self.background = "#" + self.properties.get("openslide.background-color", "ffffff")
+        self._vendor = self.properties["openslide.vendor"]
+        # OpenSlide takes a whole level-0 origin. At a downsample such as 4.0003, hardly any falls
+        # on a pixel of the level, and it interpolates. Only in Leica's files does it round down.
+        self.levels = [
+            Level(size=size, downsample=step, exact=step.is_integer() or self._vendor == "leica")
+            for size, step in zip(self._handle.level_dimensions, self.downsamples, strict=True)
+        ]
+        self._stored: dict[int, StoredTiles | None] = {}
+        red, green, blue = bytes.fromhex(
+            self.properties.get("openslide.background-color", "ffffff")
+        )
+        self.background = (red, green, blue)
         bounds = [self.properties.get(f"openslide.bounds-{name}") for name in Box._fields]
         width, height = self._handle.dimensions
         self.plane = Plane(
@@ -64,7 +94,7 @@ class Slide:
         except openslide.OpenSlideError as error:
             raise SlideError(why_unreadable(self.path, str(error))) from None
         if handle is None:
-            raise SlideError(f"{self.path} is not a file. Restore it, or mend the link.")
+            raise SlideError(f"{self.path} is not a file. Restore it, or correct the link.")
         handle.set_cache(_decoded_tiles())
         return handle
 
@@ -74,10 +104,74 @@ class Slide:
     def __exit__(self, *_: object) -> None:
         self._handle.close()
 
+    def require_whole(self) -> None:
+        """Refuse a file that is cut short, or of whose images only one would be read."""
+        if self._vendor in _TIFFS and (cause := why_not_whole(self.path)):
+            raise SlideError(cause)
+
+    def warnings(self) -> list[str]:
+        """Name what the file holds that is not read."""
+        planes = int(self.properties.get("hamamatsu.NoLayers", 1))
+        is_ndpi = self._vendor == "hamamatsu" and "hamamatsu.NoLayers" not in self.properties
+        if is_ndpi or self._vendor == "leica":
+            planes = focal_planes(self.path)
+        if planes > 1:
+            return [f"it is a z-stack of {planes} focal planes, and only the one at z = 0 is read"]
+        return []
+
+    def stored_tiles(self, level: int) -> StoredTiles | None:
+        """Return a level's stored tiles, if it is right and worthwhile to decode them directly."""
+        if level not in self._stored:
+            size, exact = self.levels[level].size, self.levels[level].exact
+            stored = StoredTiles.find(self.path, size) if self._vendor in _PLAIN_TIFFS else None
+            usable = stored and (stored.is_jpeg or not exact) and self._agrees(stored, level)
+            self._stored[level] = stored if usable else None
+        return self._stored[level]
+
+    def _agrees(self, stored: StoredTiles, level: int) -> bool:
+        """Compare the fullest stored tiles, which show wrong colours best, with OpenSlide's."""
+        width, height = self.levels[level].size
+        results = []
+        with self.path.open("rb") as file:
+            for index in np.argsort(stored.lengths, axis=None)[-_COMPARED_TILES:]:
+                row, column = divmod(int(index), stored.lengths.shape[1])
+                offset, length = stored.span(row, column)
+                file.seek(offset)
+                x, y = column * stored.tile_width, row * stored.tile_height
+                tile = stored.decode(file.read(length))
+                if tile is not None and min(width - x, height - y) > 1:
+                    results.append(self._shows(tile[: height - y, : width - x], (x, y), level))
+        return bool(results) and all(results)
+
+    def _shows(self, tile: Pixels, corner: tuple[int, int], level: int) -> bool:
+        """Say whether OpenSlide has this tile here, allowing for its interpolation."""
+        expected, tolerance = tile.astype(np.float32), 0
+        if not self.levels[level].exact:
+            origin = np.divide(self._origin(corner, level), self.downsamples[level])
+            right, down = origin - corner
+            expected = expected[:, :-1] * (1 - right) + expected[:, 1:] * right
+            expected = expected[:-1] * (1 - down) + expected[1:] * down
+            tolerance = _INTERPOLATION_ERROR
+        try:
+            found = self.read(corner, level, (expected.shape[1], expected.shape[0]))
+        except CorruptPixelsError:
+            return False
+        return bool(np.abs(expected - np.asarray(found)).max() <= tolerance)
+
+    def _origin(self, corner: tuple[float, float], level: int) -> tuple[int, int]:
+        """Return the first whole level-0 position at or after a position in a level."""
+        x, y = (math.ceil(value * self.downsamples[level] - 1e-6) for value in corner)
+        return x, y
+
     def read(
-        self, origin: tuple[int, int], level: int, size: tuple[int, int], on: str | None = None
+        self,
+        corner: tuple[float, float],
+        level: int,
+        size: tuple[int, int],
+        background: tuple[int, int, int] | None = None,
     ) -> Image.Image:
-        """Read `size` pixels of `level` from a level-0 `origin`, laid on the background colour."""
+        """Read a region, whose `corner` and `size` are in the level's pixels."""
+        origin = self._origin(corner, level)
         try:
             region = self._handle.read_region(origin, level, size)
         except openslide.OpenSlideError:
@@ -93,7 +187,7 @@ class Slide:
             self._handle = fresh
         if region.getchannel("A").getextrema() == (255, 255):
             return region.convert("RGB")
-        laid = Image.new("RGB", size, on or self.background)
+        laid = Image.new("RGB", size, background or self.background)
         laid.paste(region, mask=region)
         return laid
 
@@ -119,7 +213,7 @@ class Slide:
         def fill(area: _Area) -> bool:
             """Say whether the area could be decoded."""
             x, y, width, height = area
-            x0, y0 = frame.to_level0((x, y)).round().astype(int).tolist()
+            x0, y0 = (frame.to_level0((x, y)).round() / self.downsamples[level]).tolist()
             exact = (0, 0, width * shrink, height * shrink)
             size = (math.ceil(exact[2]), math.ceil(exact[3]))
             try:

@@ -1,4 +1,4 @@
-"""Reading many tiles fast. Both readers give the reference pixels, before their resize."""
+"""Reading many tiles fast. A tile is a level's own pixels, from the one nearest to its corner."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -9,31 +9,21 @@ from wsimil import limits
 from wsimil.errors import SlideError
 from wsimil.geometry import Coords, Pixels, coarsest_level
 from wsimil.slides.slide import CorruptPixelsError, Slide
-from wsimil.slides.tiff import JpegLevel
+from wsimil.slides.stored_tiles import StoredTiles
 
 _BLOCK_PX = 4096
 
 
 class OpenSlideReader:
-    """Reads tiles that lie side by side as one block."""
+    """Reads tiles through the slide's `read`. Those that lie side by side are read as one block."""
 
-    name = "openslide"
-
-    def __init__(self, slide: Slide, coords: Coords, edge: int, downsample: float) -> None:
-        """Prepare to read tiles of level-0 `edge` from the level that suits `downsample`."""
-        self.slide, self.coords = slide, coords
-        self.level = coarsest_level(slide.downsamples, downsample)
-        self.px = round(edge / slide.downsamples[self.level])
-        if self.px > limits.TILE_READ_PX:
-            raise SlideError(
-                f"{slide.path.name}: a tile would be read as {self.px:,} pixels a side, over the "
-                f"limit of {limits.TILE_READ_PX:,}. Use smaller tiles, or give the slide a pyramid."
-            )
-        # OpenSlide interpolates an origin between a level's pixels. A tile cut from a block or
-        # from stored tiles would then differ from the reference, so such tiles are read singly.
-        exact = coords / slide.downsamples[self.level]
-        self.aligned = bool((exact == exact.round()).all())
-        self.corners = exact.round().astype(np.int64)
+    def __init__(self, slide: Slide, coords: Coords, edge: int, level: int) -> None:
+        """Prepare to read tiles of level-0 `edge`, at level-0 `coords`, from `level`."""
+        self.slide, self.coords, self.level = slide, coords, level
+        self.name = slide.name
+        downsample = slide.levels[level].downsample
+        self.px = round(edge / downsample)
+        self.corners = (coords / downsample).round().astype(np.int64)
 
     def read(self, rows: range, out: Pixels) -> list[int]:
         """Fill `out`, (len(rows), px, px, 3), and return the rows that are corrupt."""
@@ -45,7 +35,7 @@ class OpenSlideReader:
         for row in rows:
             if run:
                 across, down = self.corners[row] - self.corners[run[-1]]
-                beside = self.aligned and down == 0 and 0 < across <= self.px + 1
+                beside = down == 0 and 0 < across <= self.px + 1
                 if not beside or (len(run) + 1) * self.px > _BLOCK_PX:
                     yield run
                     run = []
@@ -54,7 +44,7 @@ class OpenSlideReader:
 
     def _read_run(self, run: Sequence[int], out: Pixels) -> list[int]:
         lefts = self.corners[run, 0] - self.corners[run[0], 0]
-        x, y = self.coords[run[0]].tolist()
+        x, y = self.corners[run[0]].tolist()
         try:
             size = (int(lefts[-1]) + self.px, self.px)
             block = np.asarray(self.slide.read((x, y), self.level, size))
@@ -72,63 +62,34 @@ class OpenSlideReader:
 
 
 class JpegReader(OpenSlideReader):
-    """Decodes each stored JPEG tile once, and keeps it until the last tile has been cut from it.
+    """Decodes each stored tile once, and keeps it until the last tile has been cut from it.
 
-    A tile that touches an absent or irregular stored tile is left to OpenSlide.
+    Where a stored tile is absent or irregular, the slide's `read` decides what is there.
     """
 
-    name = "jpeg"
-
-    def prepare(self) -> bool:
-        """Say whether this reader gives OpenSlide's pixels for the slide. If so, it is ready."""
-        vendor = self.slide.properties["openslide.vendor"]
-        if vendor not in ("aperio", "generic-tiff") or not self.aligned:
-            return False
-        self._size = self.slide.level_sizes[self.level]
-        stored = JpegLevel.find(self.slide.path, self._size)
-        if stored is None or (self.corners < 0).any() or (self.corners >= self._size).any():
-            return False
-        self._stored = stored
-        cell = (stored.tile_width, stored.tile_height)
-        self._first = self.corners // cell
-        self._last = (np.minimum(self.corners + self.px, self._size) - 1) // cell
+    def __init__(self, slide: Slide, coords: Coords, edge: int, level: int) -> None:
+        super().__init__(slide, coords, edge, level)
+        stored = slide.stored_tiles(level)
+        assert stored
+        self._stored: StoredTiles = stored
+        self.name = "jpeg" if stored.is_jpeg else "tiff"
+        size, cell = slide.levels[level].size, (stored.tile_width, stored.tile_height)
+        self._starts, self._ends = (
+            self.corners.clip(0, size),
+            (self.corners + self.px).clip(0, size),
+        )
+        self._first, self._last = self._starts // cell, (self._ends - 1) // cell
         self._uses = np.zeros(stored.offsets.shape, np.int32)
         for (left, top), (right, bottom) in zip(self._first, self._last, strict=True):
             self._uses[top : bottom + 1, left : right + 1] += 1
         self._held: dict[tuple[int, int], Pixels | None] = {}
         self._locks = [threading.Lock() for _ in range(251)]
-        self._file, self._file_lock = self.slide.path.open("rb", buffering=0), threading.Lock()
-        if not (agrees := self._agrees()):
-            self.close()
-        return agrees
-
-    def _agrees(self) -> bool:
-        """Compare the fullest stored tiles, which show wrong colours best, with OpenSlide's."""
-        weight = self._stored.lengths * (self._uses > 0)
-        compared = 0
-        for index in np.argsort(weight, axis=None)[-3:]:
-            row, column = divmod(int(index), weight.shape[1])
-            if (tile := self._decode(row, column)) is None:
-                continue
-            x, y = column * self._stored.tile_width, row * self._stored.tile_height
-            tile = tile[: self._size[1] - y, : self._size[0] - x]
-            scale = self.slide.downsamples[self.level]
-            try:
-                origin = (round(x * scale), round(y * scale))
-                theirs = self.slide.read(origin, self.level, (tile.shape[1], tile.shape[0]))
-            except CorruptPixelsError:
-                return False
-            if not np.array_equal(tile, np.asarray(theirs)):
-                return False
-            compared += 1
-        return compared > 0
+        self._file, self._file_lock = slide.path.open("rb", buffering=0), threading.Lock()
 
     def _decode(self, row: int, column: int) -> Pixels | None:
-        length = int(self._stored.lengths[row, column])
-        if length > 16 * self._stored.tile_width * self._stored.tile_height + 4096:
-            return None
+        offset, length = self._stored.span(row, column)
         with self._file_lock:
-            self._file.seek(int(self._stored.offsets[row, column]))
+            self._file.seek(offset)
             stored = self._file.read(length)
         return self._stored.decode(stored)
 
@@ -142,33 +103,60 @@ class JpegReader(OpenSlideReader):
         return tile
 
     def read(self, rows: range, out: Pixels) -> list[int]:
-        irregular = [row for row, tile in zip(rows, out, strict=True) if not self._cut(row, tile)]
-        return [bad for row in irregular for bad in self._read_run([row], out[row - rows.start :])]
+        return [row for row, tile in zip(rows, out, strict=True) if not self._cut(row, tile)]
 
     def _cut(self, index: int, out: Pixels) -> bool:
-        x, y = self.corners[index].tolist()
-        x_end, y_end = min(x + self.px, self._size[0]), min(y + self.px, self._size[1])
-        if (x_end - x, y_end - y) != (self.px, self.px):
-            out[:] = tuple(bytes.fromhex(self.slide.background[1:]))
+        """Fill `out` with one tile, and say whether it could be decoded."""
         (left, top), (right, bottom) = self._first[index].tolist(), self._last[index].tolist()
+        cells = [(r, c) for r in range(top, bottom + 1) for c in range(left, right + 1)]
+        decoded = {cell: tile for cell in cells if (tile := self._take(*cell)) is not None}
+        x, y = self.corners[index].tolist()
+        (x_start, y_start), (x_end, y_end) = (
+            self._starts[index].tolist(),
+            self._ends[index].tolist(),
+        )
+        if len(decoded) < len(cells):
+            if self._read_run([index], out[None]):
+                return False
+            if self.slide.levels[self.level].exact:
+                return True
+        elif (x_end - x_start, y_end - y_start) != (self.px, self.px):
+            out[:] = self.slide.background
         width, height = self._stored.tile_width, self._stored.tile_height
-        whole = True
-        for row in range(top, bottom + 1):
-            y0, y1 = max(y, row * height), min(y_end, (row + 1) * height)
-            for column in range(left, right + 1):
-                x0, x1 = max(x, column * width), min(x_end, (column + 1) * width)
-                if (tile := self._take(row, column)) is None:
-                    whole = False
-                    continue
+        for (row, column), tile in decoded.items():
+            y0, y1 = max(y_start, row * height), min(y_end, (row + 1) * height)
+            x0, x1 = max(x_start, column * width), min(x_end, (column + 1) * width)
+            if x0 < x1 and y0 < y1:
                 part = tile[y0 % height :, x0 % width :][: y1 - y0, : x1 - x0]
                 out[y0 - y : y1 - y, x0 - x : x1 - x] = part
-        return whole
+        return True
 
     def close(self) -> None:
         self._file.close()
 
 
+def tile_level(slide: Slide, edge: int, downsample: float) -> int:
+    """Return the coarsest level that is fine enough, and whose own pixels can be read."""
+    wanted = level = coarsest_level(slide.downsamples, downsample)
+    while not (slide.levels[level].exact or slide.stored_tiles(level)):
+        level -= 1
+    if (px := round(edge / slide.levels[level].downsample)) > limits.TILE_READ_PX:
+        remedy = (
+            "Use smaller tiles, or give the slide a pyramid."
+            if level == wanted
+            else "Its coarser levels cannot be read without blurring. "
+            "Use smaller tiles, or convert it to a pyramidal TIFF."
+        )
+        raise SlideError(
+            f"{slide.path.name}: a tile would be read as {px:,} pixels a side, over the "
+            f"limit of {limits.TILE_READ_PX:,}. {remedy}"
+        )
+    return level
+
+
 def tile_reader(slide: Slide, coords: Coords, edge: int, downsample: float) -> OpenSlideReader:
     """Return the fastest reader that is right for this slide."""
-    direct = JpegReader(slide, coords, edge, downsample)
-    return direct if direct.prepare() else OpenSlideReader(slide, coords, edge, downsample)
+    slide.require_whole()
+    level = tile_level(slide, edge, downsample)
+    kind = JpegReader if slide.stored_tiles(level) else OpenSlideReader
+    return kind(slide, coords, edge, level)

@@ -16,7 +16,7 @@ from wsimil.geometry import Coords, Frame, Level0Px, Mask, Pixels, lay_grid, til
 from wsimil.settings import Tiling, Tissue
 from wsimil.slides.annotations import centres_inside
 from wsimil.slides.slide import Slide
-from wsimil.slides.tiff import why_cut_short
+from wsimil.slides.tiles import tile_level
 from wsimil.tiling.tissue import MPP, find_tissue, why_not_stained
 
 _MOST_ENLARGED = 1.5
@@ -40,12 +40,12 @@ class Layout:
 def checked_edge(slide: Slide, mpp: float, tiling: Tiling) -> Level0Px:
     """Return a tile's edge on the slide, or say from its header why it cannot be tiled."""
     name, box, edge = slide.path.name, slide.plane.scanned, tile_edge(tiling, mpp)
-    if cut := why_cut_short(slide.path, slide.properties["openslide.vendor"]):
-        raise SlideError(cut)
+    slide.require_whole()
     if mpp > tiling.mpp * _MOST_ENLARGED:
         raise SlideError(
             f"{name} has {mpp:.3g} µm per pixel, too coarse for tiles at {tiling.mpp:g}. "
-            "Use a finer scan, or a larger --mpp in another store."
+            "Use a finer scan, or a larger --mpp in another store. If that resolution is wrong, "
+            "give the real one in an `mpp` column of a slide table."
         )
     if min(box.width, box.height) < edge:
         raise SlideError(
@@ -62,6 +62,7 @@ def checked_edge(slide: Slide, mpp: float, tiling: Tiling) -> Level0Px:
             f"{name} has room for {places:,} tiles, over the limit of {limits.TILES_A_SLIDE:,}. "
             "Use a larger --tile-px or --mpp."
         )
+    tile_level(slide, edge, tiling.mpp / mpp)  # refuses tiles that are too large to read
     return edge
 
 
@@ -89,7 +90,7 @@ def lay_tiles(
     filters = {"pen": (pen <= _MOST_PEN) & (tissue >= rules.min_tissue)}
     if regions is not None:
         filters["outside regions"] = centres_inside(regions, grid, edge)
-    removed, warnings, stained = {"glass": int((~kept).sum())}, [], kept.sum()
+    removed, warnings, stained = {"glass": int((~kept).sum())}, slide.warnings(), kept.sum()
     for reason, passes in filters.items():
         removed[reason] = int((kept & ~passes).sum())
         kept &= passes

@@ -38,7 +38,7 @@ def survey(source: Source, tiling: Tiling, slide_mpp: float | None) -> Survey:
         stated, box = Stated.of(slide.properties), slide.plane.scanned
         mpp = stated.resolve(source.path.name, source.table_mpp, slide_mpp)
         edge = checked_edge(slide, mpp, tiling)
-        warnings, tissue = [*filter(None, [stated.doubt(mpp)])], None
+        warnings, tissue = [*slide.warnings(), *filter(None, [stated.doubt(mpp)])], None
         if box.width * box.height / slide.downsamples[-1] ** 2 > _MOST_READ_PX:
             warnings.append("it has no small pyramid level, so tiling it will be slow")
         else:
@@ -59,7 +59,7 @@ def _glance(slide: Slide, level: int) -> float:
     darkest = np.argsort(pixels[..., 1], axis=None, kind="stable")[: frame.width : 16]
     spots = np.transpose(np.unravel_index(np.sort(darkest), pixels.shape[:2]))[:, ::-1]
     probes = frame.to_level0(spots[np.linspace(0, len(spots) - 1, _PROBES).astype(int)] + 0.5)
-    for number, (x, y) in enumerate(probes.astype(int).tolist(), 1):
+    for number, (x, y) in enumerate((probes.astype(int) / slide.downsamples[level]).tolist(), 1):
         try:
             slide.read((x, y), level, (1, 1))
             break
