@@ -16,7 +16,7 @@ from PIL import Image
 from scipy.ndimage import maximum_filter
 
 from wsimil.settings import Tiling, Tissue
-from wsimil.slides.slide import Slide
+from wsimil.slides.formats import open_slide
 from wsimil.slides.synthetic import write_slide
 from wsimil.tiling.layout import lay_tiles
 
@@ -25,7 +25,7 @@ for mask in sorted(Path(sys.argv[1]).glob("*_mask.png")):
     pen = np.asarray(Image.open(mask).convert("L")) > 127
     with tempfile.TemporaryDirectory() as folder:
         write_slide(path := Path(folder) / "slide.tif", pixels, 16)
-        with Slide(path) as slide:
+        with open_slide(path) as slide:
             coords = lay_tiles(slide, 16, Tiling(mpp=16, tile_px=8), Tissue()).coords
     tiled = np.zeros_like(pen)
     for x, y in coords:

@@ -6,7 +6,7 @@ import wsimil
 from tests.making import tissue, write_tiff
 from wsimil import SlideError
 from wsimil.settings import Tiling, Tissue
-from wsimil.slides.slide import Slide
+from wsimil.slides.formats import open_slide
 from wsimil.slides.tiff import focal_planes
 from wsimil.slides.tiles import tile_reader
 from wsimil.tiling.layout import lay_tiles
@@ -52,7 +52,7 @@ def write_scn(path, images, pages):
 
 
 def laid(path):
-    with Slide(path) as slide:
+    with open_slide(path) as slide:
         return lay_tiles(slide, 0.5, Tiling(), Tissue())
 
 
@@ -75,7 +75,7 @@ def test_a_second_page_with_a_scan_is_refused(tmp_path, size, mpp):
     path = write_pages(tmp_path / "a.tif", page(512, 512, mpp), page(*size, mpp))
     with pytest.raises(SlideError, match="holds 2 images"):
         laid(path)
-    with Slide(path) as slide, pytest.raises(SlideError, match="holds 2 images"):
+    with open_slide(path) as slide, pytest.raises(SlideError, match="holds 2 images"):
         tile_reader(slide, np.array([[0, 0]]), 256, 1)
 
 
@@ -114,7 +114,7 @@ def test_a_leica_z_stack_is_read_with_a_warning(tmp_path):
 def test_a_leica_level_is_not_interpolated(tmp_path):
     pages = [page(1001, 1001), page(250, 250, mpp=2)]
     path = write_scn(tmp_path / "a.scn", [(0, 20, [(1001, 0, 0, 0), (250, 1, 0, 1)])], pages)
-    with Slide(path) as slide:
+    with open_slide(path) as slide:
         reader = tile_reader(slide, np.array([[403, 201]]), 400, 4)
         reader.read(range(1), out := np.empty((1, 100, 100, 3), np.uint8))
     assert np.array_equal(out[0], pages[1]["data"][50:150, 101:201])

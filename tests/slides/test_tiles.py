@@ -7,8 +7,8 @@ from PIL import Image
 from tests.making import spoil_tiles, tissue, write_leica, write_tiff
 from wsimil import SlideError
 from wsimil.geometry import Box, lay_grid
-from wsimil.slides.slide import Slide
-from wsimil.slides.tiles import OpenSlideReader, tile_level, tile_reader
+from wsimil.slides.formats import open_slide
+from wsimil.slides.tiles import TileReader, tile_level, tile_reader
 
 PIXELS = tissue(1100, 900) ^ np.random.default_rng(0).integers(0, 32, (900, 1100, 3), np.uint8)
 
@@ -35,11 +35,11 @@ def downsample_of(path, level):
 
 
 def in_blocks(slide, coords, edge, downsample):
-    return OpenSlideReader(slide, coords, edge, tile_level(slide, edge, downsample))
+    return TileReader(slide, coords, edge, tile_level(slide, edge, downsample))
 
 
 def read(path, coords, edge, downsample=1, make=tile_reader):
-    with Slide(path) as slide:
+    with open_slide(path) as slide:
         reader = make(slide, coords, edge, downsample)
         out = np.empty((len(coords), reader.px, reader.px, 3), np.uint8)
         corrupt = reader.read(range(len(coords)), out)

@@ -6,13 +6,13 @@ from PIL import Image
 from tests.making import GLASS, tissue, write_leica, write_tiff
 from wsimil import SlideError
 from wsimil.settings import Tiling, Tissue
-from wsimil.slides.slide import Slide
+from wsimil.slides.formats import open_slide
 from wsimil.tiling.layout import lay_tiles
 from wsimil.tiling.tissue import find_tissue
 
 
 def laid(path, mpp=0.5, tiling=None, regions=None, **rules):
-    with Slide(path) as slide:
+    with open_slide(path) as slide:
         return lay_tiles(slide, mpp, tiling or Tiling(), Tissue(**rules), regions)
 
 

@@ -53,7 +53,7 @@ def recording_mismatch() -> Iterator[Mismatch]:
 
 
 def is_classifier(key: str, model: Any) -> bool:
-    """Say whether a key is a linear classifier's, or belongs to a head in the classifier's place."""
+    """Say whether a key belongs to a linear classifier, or to a head in its place."""
     names = model.pretrained_cfg.get("classifier") or ()
     names = [names] if isinstance(names, str) else names
     module, _, parameter = key.rpartition(".")

@@ -12,14 +12,10 @@ from wsimil import tables
 from wsimil.errors import InputError, SlideError, some
 from wsimil.files import name_problem
 from wsimil.settings import PLAUSIBLE_MPP, PathLike
+from wsimil.slides.formats import SUFFIXES, UNSUPPORTED_SUFFIXES
 
 log = logging.getLogger(__name__)
 
-SUFFIXES = (
-    *(".svs", ".tif", ".tiff", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu"),
-    *(".svslide", ".dcm", ".czi", ".avs", ".btf"),
-)
-_OTHER_SCANNERS = (".vsi", ".isyntax", ".i2syntax", ".kfb", ".sdpc", ".qptiff", ".lif", ".nd2")
 _PATH_COLUMNS = ("path", "slide_path", "file_path", "wsi_path", "file", "filename", "wsi")
 _ID_COLUMNS = ("slide_id", "slide", "id")
 _MPP_COLUMNS = ("mpp", "slide_mpp", "resolution", "microns_per_pixel", "um_per_px", "spacing")
@@ -34,7 +30,7 @@ class Source:
 
     id: str
     path: Path
-    """What OpenSlide is given."""
+    """What `open_slide` is given."""
     table_mpp: float | None = None
     series: tuple[Path, ...] = ()
     """The files of a DICOM slide."""
@@ -51,7 +47,7 @@ class Source:
             stats = [file.stat() for file in self.files()]
         except OSError as error:
             raise SlideError(
-                f"{self.path} cannot be read: {error.strerror}. Restore the file or mend the link."
+                f"{self.path} cannot be read: {error.strerror}. Restore the file or its link."
             ) from None
         return sum(stat.st_size for stat in stats), max(stat.st_mtime_ns for stat in stats)
 
@@ -83,7 +79,7 @@ def find_slides(slides: Slides) -> list[Source]:
             found += _from_table(place)
         else:
             found.append(source_at(place))
-    if other := [file.name for file in files if file.suffix.lower() in _OTHER_SCANNERS]:
+    if other := [file.name for file in files if file.suffix.lower() in UNSUPPORTED_SUFFIXES]:
         log.warning("OpenSlide cannot read %s. Convert such files to tiled TIFF.", some(other))
     found += [Source(f.stem, f) for f in files if f.suffix.lower() in set(SUFFIXES) - {".dcm"}]
     found += _dicom_slides(file for file in files if file.suffix.lower() == ".dcm")
@@ -102,7 +98,9 @@ def walk(folder: Path) -> Iterator[Path]:
     seen = set()
 
     def unreadable(error: OSError) -> None:
-        raise InputError(f"{error.filename} cannot be listed: {error.strerror}. Check its rights.")
+        raise InputError(
+            f"{error.filename} cannot be listed: {error.strerror}. Check its permissions."
+        )
 
     for top, folders, names in os.walk(folder, followlinks=True, onerror=unreadable):
         here = Path(top)

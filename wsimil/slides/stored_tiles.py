@@ -92,4 +92,4 @@ def _decode_other(decode: Any, shape: tuple[int, int, int], stored: bytes) -> Pi
         tile: Pixels = decode(stored, 0)[0][0]
     except Exception:  # each codec has errors of its own
         return None
-    return tile if (tile.shape, tile.dtype) == (shape, np.uint8) else None
+    return tile if tile.shape == shape and tile.dtype == np.uint8 else None

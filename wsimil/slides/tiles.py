@@ -8,16 +8,16 @@ import numpy as np
 from wsimil import limits
 from wsimil.errors import SlideError
 from wsimil.geometry import Coords, Pixels, coarsest_level
-from wsimil.slides.slide import CorruptPixelsError, Slide
+from wsimil.slides.reader import CorruptPixelsError, SlideReader
 from wsimil.slides.stored_tiles import StoredTiles
 
 _BLOCK_PX = 4096
 
 
-class OpenSlideReader:
+class TileReader:
     """Reads tiles through the slide's `read`. Those that lie side by side are read as one block."""
 
-    def __init__(self, slide: Slide, coords: Coords, edge: int, level: int) -> None:
+    def __init__(self, slide: SlideReader, coords: Coords, edge: int, level: int) -> None:
         """Prepare to read tiles of level-0 `edge`, at level-0 `coords`, from `level`."""
         self.slide, self.coords, self.level = slide, coords, level
         self.name = slide.name
@@ -61,13 +61,13 @@ class OpenSlideReader:
         """Release the reader's files."""
 
 
-class JpegReader(OpenSlideReader):
+class DirectTileReader(TileReader):
     """Decodes each stored tile once, and keeps it until the last tile has been cut from it.
 
     Where a stored tile is absent or irregular, the slide's `read` decides what is there.
     """
 
-    def __init__(self, slide: Slide, coords: Coords, edge: int, level: int) -> None:
+    def __init__(self, slide: SlideReader, coords: Coords, edge: int, level: int) -> None:
         super().__init__(slide, coords, edge, level)
         stored = slide.stored_tiles(level)
         assert stored
@@ -135,7 +135,11 @@ class JpegReader(OpenSlideReader):
         self._file.close()
 
 
-def tile_level(slide: Slide, edge: int, downsample: float) -> int:
+OpenSlideReader = TileReader
+"""The former name, until embedding/stream.py uses the new one."""
+
+
+def tile_level(slide: SlideReader, edge: int, downsample: float) -> int:
     """Return the coarsest level that is fine enough, and whose own pixels can be read."""
     wanted = level = coarsest_level(slide.downsamples, downsample)
     while not (slide.levels[level].exact or slide.stored_tiles(level)):
@@ -154,9 +158,9 @@ def tile_level(slide: Slide, edge: int, downsample: float) -> int:
     return level
 
 
-def tile_reader(slide: Slide, coords: Coords, edge: int, downsample: float) -> OpenSlideReader:
+def tile_reader(slide: SlideReader, coords: Coords, edge: int, downsample: float) -> TileReader:
     """Return the fastest reader that is right for this slide."""
     slide.require_whole()
     level = tile_level(slide, edge, downsample)
-    kind = JpegReader if slide.stored_tiles(level) else OpenSlideReader
+    kind = DirectTileReader if slide.stored_tiles(level) else TileReader
     return kind(slide, coords, edge, level)

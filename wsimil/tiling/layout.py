@@ -15,7 +15,8 @@ from wsimil.errors import SlideError
 from wsimil.geometry import Coords, Frame, Level0Px, Mask, Pixels, lay_grid, tile_edge
 from wsimil.settings import Tiling, Tissue
 from wsimil.slides.annotations import centres_inside
-from wsimil.slides.slide import Slide
+from wsimil.slides.picture import picture
+from wsimil.slides.reader import SlideReader
 from wsimil.slides.tiles import tile_level
 from wsimil.tiling.tissue import MPP, find_tissue, why_not_stained
 
@@ -37,7 +38,7 @@ class Layout:
     preview: Image.Image
 
 
-def checked_edge(slide: Slide, mpp: float, tiling: Tiling) -> Level0Px:
+def checked_edge(slide: SlideReader, mpp: float, tiling: Tiling) -> Level0Px:
     """Return a tile's edge on the slide, or say from its header why it cannot be tiled."""
     name, box, edge = slide.path.name, slide.plane.scanned, tile_edge(tiling, mpp)
     slide.require_whole()
@@ -67,7 +68,7 @@ def checked_edge(slide: Slide, mpp: float, tiling: Tiling) -> Level0Px:
 
 
 def lay_tiles(
-    slide: Slide,
+    slide: SlideReader,
     mpp: float,
     tiling: Tiling,
     rules: Tissue,
@@ -77,7 +78,7 @@ def lay_tiles(
     """Find the tissue of a slide whose level 0 has `mpp`, and cover it. There may be no tiles."""
     edge = checked_edge(slide, mpp, tiling)
     frame = Frame.covering(slide.plane.scanned, max(1, MPP / mpp))
-    pixels, corrupt = slide.picture(frame, tick)
+    pixels, corrupt = picture(slide, frame, tick)
     if corrupt.mean() > 0.5:
         raise SlideError(f"{slide.path.name} mostly cannot be decoded. Copy or scan it again.")
     if cause := why_not_stained(pixels):
@@ -117,7 +118,7 @@ def _preview(pixels: Pixels, pen: Mask, frame: Frame, coords: Coords, edge: int)
     """Show the tiled area in colour with a green outline, pen in orange, and the rest greyed."""
     zoom = min(4, _PREVIEW_PX / max(frame.width, frame.height))
     size = (max(1, round(frame.width * zoom)), max(1, round(frame.height * zoom)))
-    picture = np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR))
+    resized = np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR))
     tiled = Image.new("1", size)
     draw = ImageDraw.Draw(tiled)
     scale = np.divide(size, (frame.width, frame.height))
@@ -125,7 +126,7 @@ def _preview(pixels: Pixels, pen: Mask, frame: Frame, coords: Coords, edge: int)
     for box in boxes.round().tolist():
         draw.rectangle(box, 1)
     inside = np.asarray(tiled)
-    shown = np.where(inside[..., None], picture, picture * 0.6 + 70).astype(np.uint8)
+    shown = np.where(inside[..., None], resized, resized * 0.6 + 70).astype(np.uint8)
     inked = np.asarray(Image.fromarray(pen).resize(size))
     shown[inked] = shown[inked] // 2 + np.array([120, 70, 0], np.uint8)
     shown[ndimage.maximum_filter(inside, 2 * _LINE_PX + 1) & ~inside] = _OUTLINE

@@ -8,8 +8,9 @@ from wsimil.errors import SlideError
 from wsimil.geometry import Frame, coarsest_level
 from wsimil.settings import Tiling
 from wsimil.slides.find import Source
-from wsimil.slides.resolution import Stated
-from wsimil.slides.slide import CorruptPixelsError, Slide
+from wsimil.slides.formats import open_slide
+from wsimil.slides.picture import picture
+from wsimil.slides.reader import CorruptPixelsError, SlideReader
 from wsimil.tiling.layout import checked_edge
 from wsimil.tiling.tissue import stained_share, why_not_stained
 
@@ -34,8 +35,8 @@ class Survey:
 
 def survey(source: Source, tiling: Tiling, slide_mpp: float | None) -> Survey:
     """Look at a slide, or raise what tiling it would."""
-    with Slide(source.path) as slide:
-        stated, box = Stated.of(slide.properties), slide.plane.scanned
+    with open_slide(source.path) as slide:
+        stated, box = slide.stated, slide.plane.scanned
         mpp = stated.resolve(source.path.name, source.table_mpp, slide_mpp)
         edge = checked_edge(slide, mpp, tiling)
         warnings, tissue = [*slide.warnings(), *filter(None, [stated.doubt(mpp)])], None
@@ -49,11 +50,11 @@ def survey(source: Source, tiling: Tiling, slide_mpp: float | None) -> Survey:
         return Survey(slide.plane.width, slide.plane.height, mpp, places, tissue, warnings)
 
 
-def _glance(slide: Slide, level: int) -> float:
+def _glance(slide: SlideReader, level: int) -> float:
     """Return the stained share, once some of the darkest spots have been read at `level`."""
     box = slide.plane.scanned
     frame = Frame.covering(box, max(slide.downsamples[-1], max(box[2:]) / _GLANCE_PX))
-    pixels, _ = slide.picture(frame)
+    pixels, _ = picture(slide, frame)
     if cause := why_not_stained(pixels):
         raise SlideError(f"{slide.path.name}: {cause}")
     darkest = np.argsort(pixels[..., 1], axis=None, kind="stable")[: frame.width : 16]
