@@ -4,11 +4,13 @@ import logging
 from pathlib import Path
 
 from wsimil import settings as groups
+from wsimil.cluster.progress import tracked
 from wsimil.cluster.task import Failure
-from wsimil.errors import InputError, SlideError, some, suggestion
+from wsimil.errors import SlideError
+from wsimil.exchange.notices import slide_warnings
+from wsimil.exchange.writing import ExportedSlide, export_slide, find_layout
 from wsimil.settings import Features, PathLike, Settings
 from wsimil.stages.outcome import Outcome, report_failure
-from wsimil.store.layouts import LAYOUTS
 from wsimil.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -24,17 +26,21 @@ def export(
 ) -> Outcome:
     """Write the kept tiles' features to `out`, as 'clam', 'trident' or 'stamp' lays them out."""
     chosen, out = Settings(groups.EXPORT, config, settings), Path(out).absolute()
-    if not (write := LAYOUTS.get(format.lower())):
-        raise InputError(f"--format must be one of {some(LAYOUTS)}.{suggestion(format, LAYOUTS)}")
-    opened = Store(Path(store))
-    card = opened.encoder(chosen[Features].encoder)
-    rows, failed = [], {}
-    for slide_id in opened.known_ids():
+    layout, opened = find_layout(format), Store(Path(store))
+    encoder, slide_ids = opened.encoder(chosen[Features].encoder), opened.known_ids()
+    rows, failed, exported = [], {}, {}
+    for slide_id in tracked("export", slide_ids, len(slide_ids)):
         try:
-            path = write(out, slide_id, opened.bag(slide_id, card.name), opened.manifest.tiling)
+            bag = opened.bag(slide_id, encoder.name)
+            slide = ExportedSlide(slide_id=slide_id, bag=bag, tiling=opened.manifest.tiling)
+            path = export_slide(slide, layout, out)
+            exported[slide_id] = bag.slide
             rows.append({"slide_id": slide_id, "status": "done", "path": str(path)})
         except SlideError as error:
             failed[slide_id] = report_failure(slide_id, Failure(str(error)))
             rows.append({"slide_id": slide_id, "status": "failed", "path": ""})
+    if opened.manifest.imported:  # the other tool's files will state an assumed size as a fact
+        for warning in slide_warnings(exported):
+            log.warning("%s", warning)
     log.info("Exported %d of %d slides to %s.", len(rows) - len(failed), len(rows), out)
     return Outcome(out, rows, failed)

@@ -1,0 +1,1 @@
+"""Feature files of CLAM, TRIDENT and STAMP: into a store, and out of one."""
