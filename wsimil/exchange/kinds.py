@@ -89,6 +89,7 @@ def prepare_store(out: Path, kind: FeatureKind) -> tuple[Store, EncoderCard]:
     if held != kind.encoder and not (kind.is_stamp_1 and held == older):
         raise InputError(
             f"{store.root} holds {FeatureKind(encoder=held)}, and these files hold "
-            f"{FeatureKind(encoder=kind.encoder)}. Name them with --encoder, or choose another folder."
+            f"{FeatureKind(encoder=kind.encoder)}. "
+            "Name them with --encoder, or choose another folder."
         )
     return store, held

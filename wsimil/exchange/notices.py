@@ -77,12 +77,12 @@ def _missing(records: _Records, encoder: EncoderCard) -> Iterator[str]:
     }
     for what, names in without_overlays.items():
         if names:
-            yield f"{counted(f'Slides with {what}', names)} They train and predict, without overlays."
-    unsized = [
-        name for name, record in placed.items() if not (record.mpp and record.tile_px_level0)
-    ]
+            slides = counted(f"Slides with {what}", names)
+            yield f"{slides} They train and predict, without overlays."
+    unsized = [name for name, r in placed.items() if not (r.mpp and r.tile_px_level0)]
     if unsized and not encoder.tiles:
+        slides = counted("Slides whose tiles have no known size in µm", unsized)
         yield (
-            f"{counted('Slides whose tiles have no known size in µm', unsized)} wsimil cannot check "
-            "that they match other slides' tiles without their edge and --slides or --slide-mpp."
+            f"{slides} To check that they match other slides' tiles, wsimil needs their edge, "
+            "and --slides or --slide-mpp."
         )
