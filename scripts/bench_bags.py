@@ -18,13 +18,15 @@ import torch
 import wsimil
 from wsimil.models import NETWORKS, Ensemble, Member
 from wsimil.settings import Fitting
+from wsimil.store.moments import Moments
 from wsimil.store.store import Store
+from wsimil.store.tensors import load_stored
+from wsimil.targets.classes import Classes
 from wsimil.training.candidates import Candidate
-from wsimil.training.feeding import Feeder, load_stored
+from wsimil.training.feeding import Feeder
 from wsimil.training.fit import Trainer
-from wsimil.training.moments import Moments
 
-MOMENTS = Moments(1, np.zeros(1024), np.ones(1024))
+MOMENTS = Moments(tiles=1, mean=np.zeros(1024), variance=np.ones(1024))
 ROWS = np.random.default_rng(0).standard_normal((10_000, 1024)).astype(np.float16)
 
 
@@ -50,7 +52,14 @@ def measured(work, *arguments):
 
 def trainer_for(name, bags):
     feeder = Feeder([[bag] for bag in bags], MOMENTS, "cpu", 2**34)
-    return Trainer(Candidate(name), feeder, [n % 2 for n in range(len(bags))], Fitting(), 0)
+    return Trainer(
+        candidate=Candidate(network=name),
+        feeder=feeder,
+        target=Classes(["a", "b"]),
+        labels=[n % 2 for n in range(len(bags))],
+        fitting=Fitting(),
+        seed=0,
+    )
 
 
 def musk(path):

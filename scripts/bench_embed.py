@@ -26,7 +26,7 @@ from wsimil.embedding.engines import load_engine
 from wsimil.embedding.pixels import resized
 from wsimil.embedding.timing import Clock
 from wsimil.settings import Inference
-from wsimil.slides.slide import Slide
+from wsimil.slides.formats import open_slide
 from wsimil.slides.tiles import tile_reader
 from wsimil.store.store import Store
 
@@ -70,8 +70,8 @@ def timed(command, whole):
 
 
 def engine_rate(store, precision):
-    card = store.encoder(())
-    engine = load_engine(card, Inference(precision=precision), "cpu", cores()).engine
+    spec = store.encoder(())
+    engine = load_engine(spec, Inference(precision=precision), "cpu", cores()).engine
     tiles = np.random.default_rng(0).integers(256, size=(8, 224, 224, 3), dtype=np.uint8)
     start = time.monotonic()
     with ThreadPoolExecutor(cores()) as threads:
@@ -86,7 +86,7 @@ def reading_rates(store, slide_id):
     for row in range(len(usual)):
         usual[row]
     middle, record = time.monotonic(), usual.record
-    with Slide(Path(record.path)) as slide:
+    with open_slide(Path(record.path)) as slide:
         reader = tile_reader(slide, usual.coords, record.tile_px_level0, 0.5 / record.mpp)
         for first in range(0, len(usual), 8):
             rows = range(first, min(first + 8, len(usual)))

@@ -11,7 +11,8 @@ from measuring import watch, write_large_slide, wsimil_command
 from scipy.ndimage import gaussian_filter
 
 from wsimil.geometry import Box, Plane, lay_grid
-from wsimil.heatmaps.results import Prediction, ResultsManifest, SlideResult, Tiles
+from wsimil.outputs.results import Prediction, ResultsManifest, SlideResult
+from wsimil.outputs.tiles import Tiles
 from wsimil.store.store import Store
 
 
@@ -22,7 +23,9 @@ def write_results(out, slide):
     score, share = 1 / (1 + np.exp(3 - 2.5 * field / field.std())), rng.dirichlet([1] * 100_000)
     columns = {"attention": share, "score_a": 1 - score, "score_b": score}
     columns |= {"evidence_a": (0.3 - score) * share, "evidence_b": (score - 0.3) * share}
-    Tiles(coords, 256, columns | {f"concept_{n}": share for n in range(1, 5)}).write(out / "s")
+    Tiles(
+        coords=coords, edge=256, columns=columns | {f"concept_{n}": share for n in range(1, 5)}
+    ).write(out / "s")
     said = {"slide_id": "s", "prediction": "b", "probabilities": [0.1, 0.9], "n_tiles": 100_000}
     SlideResult(
         **said | {"key": "", "bag": ["s"], "fold": None, "classes": ["a", "b"], "distance": 0},

@@ -15,17 +15,17 @@ import shapely
 from sklearn.metrics import roc_auc_score
 
 import wsimil
-from wsimil.heatmaps.drawing import place
 from wsimil.heatmaps.regions import find_regions
-from wsimil.heatmaps.results import SlideResult
+from wsimil.outputs.results import SlideResult
+from wsimil.outputs.tiles import read_placed_tiles
 
 
 def against_truth(results, part):
     aucs, hits, calm = [], [], []
     for row in pd.read_csv(part / "labels.csv").itertuples():
         result = SlideResult.require(results / row.slide_id)
-        tiles = place(results / row.slide_id, result)
-        regions = find_regions(tiles, "tumor", called=result.prediction == "tumor")
+        tiles = read_placed_tiles(results / row.slide_id, result)
+        regions = find_regions(tiles, "tumor", predicted=result.prediction == "tumor")
         if row.label == "normal":
             calm.append(not regions)
             continue

@@ -17,6 +17,13 @@ def own_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture
+def caplog(caplog):
+    """Pytest's handler is on Dask's logger too, where a running cluster silences it."""
+    caplog.handler.setLevel("NOTSET")
+    return caplog
+
+
 @pytest.fixture(scope="session")
 def data():
     folder = Path(__file__).parents[2] / "shared" / "data"

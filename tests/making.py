@@ -8,7 +8,8 @@ import numpy as np
 import tifffile
 from PIL import Image
 
-from wsimil.heatmaps.results import SlideResult, Tiles
+from wsimil.outputs.results import SlideResult
+from wsimil.outputs.tiles import Tiles
 from wsimil.slides.synthetic import draw_slide, write_slide
 
 QUICK = {"folds": 3, "inner_folds": 2, "epochs": 12}
@@ -136,7 +137,7 @@ def write_result(folder, coords, edge, score, plane, path=None, prediction="tumo
         "evidence_normal": 0.1 - score,
         "evidence_tumor": score - 0.1,
     }
-    Tiles(np.asarray(coords), edge, columns).write(folder)
+    Tiles(coords=np.asarray(coords), edge=edge, columns=columns).write(folder)
     result = SlideResult(
         slide_id=folder.name,
         key="k",

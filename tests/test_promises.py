@@ -16,7 +16,8 @@ import wsimil.models
 from tests.making import read_rows
 from wsimil import InputError
 from wsimil.cli.commands import app, with_settings
-from wsimil.heatmaps.verdicts import read_verdicts
+from wsimil.outputs.results import ResultsManifest
+from wsimil.outputs.verdicts import read_verdicts
 from wsimil.viewer.app import make_app
 
 HERE = Path(__file__).parent
@@ -76,6 +77,28 @@ def test_released_results_are_drawn_again_and_keep_their_verdicts(sample, client
         "a note",
         True,
     )
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.name)
+def test_no_released_bag_is_redone_unasked(sample, client, tmp_path):
+    work = shutil.copytree(sample, tmp_path / "sample")
+    before = {file: file.stat().st_mtime_ns for file in work.glob("store/**/c.*")}
+    outcome = wsimil.embed(work / "slides", out=work / "store", client=client)
+    assert [row["status"] for row in outcome.rows] == ["done"] * 6
+    assert {file: file.stat().st_mtime_ns for file in work.glob("store/**/c.*")} == before
+
+
+def test_format_1_results_open_where_they_are_now_and_their_model_lacks_a_recipe(
+    client, tmp_path, caplog
+):
+    work = shutil.copytree(SAMPLES[0], tmp_path / "sample")
+    rows = ResultsManifest.read(work / "results").slides
+    assert rows[0].warnings[0].kind == "seen_in_training"
+    assert not wsimil.evaluate(work / "results", faithfulness=True, client=client).failed
+    assert not wsimil.heatmap(work / "results", client=client).failed
+    assert len(list(work.glob("results/*/overlay.png"))) == 6
+    wsimil.predict(work / "models/minet", work / "store", out=tmp_path / "out", client=client)
+    assert "tissue settings are unknown" in caplog.text
 
 
 def test_a_newer_format_is_refused(tmp_path):

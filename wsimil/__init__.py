@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from wsimil.errors import InputError, SlideError, WsimilError
 
 if TYPE_CHECKING:
+    from wsimil.outcome import Outcome as Outcome
     from wsimil.stages.check import check as check
-    from wsimil.stages.dataset import Bags as Bags
     from wsimil.stages.demo import demo as demo
     from wsimil.stages.embed import embed as embed
     from wsimil.stages.embed import fetch as fetch
@@ -21,31 +21,42 @@ if TYPE_CHECKING:
     from wsimil.stages.export import export as export
     from wsimil.stages.heatmap import heatmap as heatmap
     from wsimil.stages.import_features import import_features as import_features
-    from wsimil.stages.outcome import Outcome as Outcome
     from wsimil.stages.predict import predict as predict
     from wsimil.stages.run import run as run
     from wsimil.stages.status import status as status
     from wsimil.stages.train import train as train
     from wsimil.stages.view import view as view
+    from wsimil.store.dataset import Bags as Bags
 
-_STAGES = {
-    **{name: name for name in ("check", "demo", "embed", "evaluate", "exclude", "heatmap")},
-    **{name: name for name in ("predict", "run", "status", "train", "view")},
-    **{name: name for name in ("export", "import_features")},
-    "tile": "embed",
-    "fetch": "embed",
-    "Bags": "dataset",
+_MODULES = {
+    "Bags": "store.dataset",
     "Outcome": "outcome",
+    "check": "stages.check",
+    "demo": "stages.demo",
+    "embed": "stages.embed",
+    "evaluate": "stages.evaluate",
+    "exclude": "stages.exclude",
+    "export": "stages.export",
+    "fetch": "stages.embed",
+    "heatmap": "stages.heatmap",
+    "import_features": "stages.import_features",
+    "predict": "stages.predict",
+    "run": "stages.run",
+    "status": "stages.status",
+    "tile": "stages.embed",
+    "train": "stages.train",
+    "view": "stages.view",
 }
 
 __all__ = ["InputError", "SlideError", "WsimilError"]
-__all__ += sorted(_STAGES)
+__all__ += sorted(_MODULES)
 
+if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
 
-def __getattr__(name: str) -> object:
-    if name not in _STAGES:
-        raise AttributeError(f"module 'wsimil' has no attribute {name!r}")
-    return getattr(import_module(f"wsimil.stages.{_STAGES[name]}"), name)
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'wsimil' has no attribute {name!r}")
+        return getattr(import_module(f"wsimil.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,17 +1,23 @@
 """Writing files that appear whole or not at all, and reading our own back."""
 
 import hashlib
+import io
 import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from wsimil import limits
 from wsimil.errors import InputError
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+_PARENTS_SEARCHED = 3
 
 
 @contextmanager
@@ -38,6 +44,26 @@ def write_text(path: Path, text: str) -> None:
 def write_json(path: Path, value: object) -> None:
     """Write JSON atomically."""
     write_text(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
+
+
+def write_jpeg(path: Path, picture: "Image.Image", **options: Any) -> None:
+    """Write a JPEG atomically. Pillow's own writing does not notice a full disk."""
+    encoded = io.BytesIO()
+    picture.save(encoded, "jpeg", **options)
+    with atomic(path) as part:
+        part.write_bytes(encoded.getvalue())
+
+
+def possible_locations(recorded: Path, folder: Path) -> Iterator[Path]:
+    """Yield where a path may be now, if it was moved together with `folder`.
+
+    The recorded path comes first. The others are its endings, joined to the folder and its nearest
+    parents. All exist, but the caller must check that their content is the right one.
+    """
+    bases = [folder, *folder.parents[:_PARENTS_SEARCHED]]
+    endings = [recorded.parts[start:] for start in range(1, len(recorded.parts))]
+    moved = [base.joinpath(*ending) for ending in endings for base in bases]
+    return (path for path in dict.fromkeys([recorded, *moved]) if os.path.exists(path))
 
 
 def digest(*values: object) -> str:

@@ -1,10 +1,12 @@
 """Every setting, declared once. A name here is a keyword, a config key and, with dashes, a flag."""
 
+import copy
+import inspect
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -81,7 +83,7 @@ class Tiling(Group):
 class Tissue(Group):
     """Tissue (remembered for each slide)"""
 
-    min_tissue: float = _setting(0.25, "Least share of a tile that is tissue.", ge=0, le=1)
+    min_tissue: float = _setting(0.25, "Smallest share of a tile that must be tissue.", ge=0, le=1)
     keep_pen: bool = _setting(False, "Keep tiles whose colour looks like pen.")
 
 
@@ -110,7 +112,7 @@ class Annotating(Origin):
     region_classes: Names = _setting((), "Use only the annotations of this class. Repeatable.")
 
 
-class Intake(Resolution):
+class SlideOptions(Resolution):
     """Slides"""
 
     regions: AbsolutePath | None = _setting(
@@ -119,11 +121,19 @@ class Intake(Resolution):
     scratch: Path | None = _setting(None, "Copy each slide to this local folder before reading it.")
 
 
+class Updating(Group):
+    """Slides"""
+
+    update: bool = _setting(
+        False, "Redo the stored slides that this release would tile or read differently."
+    )
+
+
 class Sharing(Group):
     """Where it runs"""
 
     shard: Annotated[str, AfterValidator(_shard)] | None = _setting(
-        None, "Do share I of N of the slides, as I/N. For job arrays, counted from 0 or from 1."
+        None, "Process part I of N of the slides, as I/N. For job arrays, counted from 0 or from 1."
     )
 
 
@@ -147,7 +157,7 @@ class Inference(Group):
     engine: Annotated[Literal["auto", "openvino", "torch"], _ANY_CASE] = _setting(
         "auto", "auto: OpenVINO on a CPU where it is installed, else torch."
     )
-    batch_size: int = _setting(128, "Tiles a batch on a GPU.", ge=1, le=4096)
+    batch_size: int = _setting(128, "Tiles per batch on a GPU.", ge=1, le=4096)
     min_focus: float = _setting(
         0.04, "Leave out tiles that are less sharp than this; 0 keeps all.", ge=0, le=4
     )
@@ -184,7 +194,7 @@ class Splitting(Group):
     fold_column: str | None = _setting(None, "Column that gives folds, or train, val and test.")
     splits: Paths = _setting((), "CLAM split file, or a folder of them. Repeatable.")
     group_by: Annotated[Literal["patient", "site"], _ANY_CASE] = _setting(
-        "patient", "What never lies on both sides of a fold."
+        "patient", "The unit that is never split between training and test."
     )
     bag: Annotated[Literal["slide", "patient"], _ANY_CASE] = _setting(
         "slide", "Make one bag of each slide, or of all slides of a patient."
@@ -192,7 +202,7 @@ class Splitting(Group):
     inner_folds: int = _setting(
         4, "Members trained for each fold, each with its own validation cases.", ge=2, le=20
     )
-    seed: int = _setting(0, "One seed gives one result.", ge=0, lt=2**31)
+    seed: int = _setting(0, "Random seed. The same seed gives the same result.", ge=0, lt=2**31)
 
 
 class Architecture(Group):
@@ -212,17 +222,25 @@ class Architecture(Group):
         None, "Pooling of instance and the MI-Nets. Default: max."
     )
     r: float | None = _setting(None, "Sharpness of lse pooling. Default: 1.", ge=0.01, le=1000)
-    attention_width: int | None = _setting(None, "Of the AttNets. Default: 64.", ge=1, le=65536)
-    concepts: int | None = _setting(None, "GAttNet's N. Default: 4.", ge=1, le=64)
-    similarity: float | None = _setting(None, "GAttNet's λ. Default: 0.1.", ge=0)
-    phi: bool | None = _setting(None, "Whether GAttNet has its φ. Default: it has.")
+    attention_width: int | None = _setting(
+        None, "Width of the AttNets' attention layer. Default: 64.", ge=1, le=65536
+    )
+    concepts: int | None = _setting(None, "Number of GAttNet's concepts. Default: 4.", ge=1, le=64)
+    similarity: float | None = _setting(
+        None, "Weight of GAttNet's similarity loss. Default: 0.1.", ge=0
+    )
+    phi: bool | None = _setting(
+        None, "Whether GAttNet has a ReLU between its attention levels. Default: on."
+    )
 
 
 class Fitting(Group):
     """Training"""
 
-    epochs: int = _setting(40, "Most epochs for a member; it usually stops sooner.", ge=1)
-    learning_rate: float = _setting(1e-3, "Of AdamW.", gt=0, le=1)
+    epochs: int = _setting(
+        40, "Maximum number of epochs; early stopping usually ends sooner.", ge=1
+    )
+    learning_rate: float = _setting(1e-3, "Learning rate of AdamW.", gt=0, le=1)
     sample_tiles: int | None = _setting(
         None, "Train on this many random tiles of a bag. It can lose small lesions.", ge=1
     )
@@ -262,14 +280,22 @@ class Compute(Group):
 
 Groups = tuple[type[Group], ...]
 # Each command's settings, under its name.
-TILE: Groups = (Tiling, Tissue, Intake, Annotating, Sharing, Compute)
+TILE: Groups = (Tiling, Tissue, SlideOptions, Updating, Annotating, Sharing, Compute)
 EMBED: Groups = (*TILE, Encoding, Inference)
 TRAIN: Groups = (Features, Labelling, Splitting, Architecture, Fitting, Compute)
-PREDICT: Groups = (Tissue, Intake, Annotating, Inference, Labelling, Drawing, Compute)
+PREDICT: Groups = (
+    Tissue,
+    SlideOptions,
+    Updating,
+    Annotating,
+    Inference,
+    Labelling,
+    Drawing,
+    Compute,
+)
 RUN: Groups = tuple(
     group for group in dict.fromkeys(EMBED + TRAIN + PREDICT) if group is not Sharing
 )
-DEMO = RUN
 CHECK = (Tiling, Tissue, Resolution, Labelling, Splitting, Compute)
 HEATMAP = (Drawing, Compute)
 FETCH = (Encoding, Inference)
@@ -277,9 +303,40 @@ IMPORT = (Features, Resolution)
 EXPORT = (Features,)
 EXCLUDE = (Annotating,)
 EVALUATE = (Annotating, Compute)
+COMMANDS: dict[str, Groups] = {
+    "check": CHECK,
+    "demo": RUN,
+    "embed": EMBED,
+    "evaluate": EVALUATE,
+    "exclude": EXCLUDE,
+    "export": EXPORT,
+    "fetch": FETCH,
+    "heatmap": HEATMAP,
+    "import": IMPORT,
+    "predict": PREDICT,
+    "run": RUN,
+    "tile": TILE,
+    "train": TRAIN,
+}
 CONFIG_KEYS = {name for group in EMBED + RUN for name in group.model_fields} - {"client"}
 
 _G = TypeVar("_G", bound=Group)
+_F = TypeVar("_F", bound=Callable[..., object])
+
+
+def lists_settings(groups: Groups) -> Callable[[_F], _F]:
+    """Add a command's settings to its function's docstring, so that `help` shows them."""
+    fields = {name: field for group in groups for name, field in group.model_fields.items()}
+    lines = ["", "Settings, as keywords or in the YAML file `config`:"]
+    for name, field in fields.items():
+        default = "" if field.default in (None, ()) else f"={field.default!r}"
+        lines.append(f"    {name}{default}: {field.description or 'See docs/clusters.md.'}")
+
+    def decorate(function: _F) -> _F:
+        function.__doc__ = "\n".join([inspect.getdoc(function) or "", *lines])
+        return function
+
+    return decorate
 
 
 class Settings:
@@ -309,6 +366,12 @@ class Settings:
 
     def __getitem__(self, group: type[_G]) -> _G:
         return group.model_validate(self.of(group))
+
+    def with_defaults(self, defaults: Mapping[str, object]) -> Self:
+        """Return these settings, with other values for those that the user left out."""
+        changed = copy.copy(self)
+        changed._values = {**defaults, **self._values}
+        return changed
 
     def of(self, *groups: type[Group]) -> dict[str, Any]:
         """Return the chosen values of some groups, to hand on to another command."""

@@ -14,8 +14,7 @@ import wsimil
 from tests.making import cli, command, contents
 from wsimil.cli.commands import app, with_settings
 from wsimil.cli.console import reporting
-from wsimil.cluster.task import Failure
-from wsimil.stages.outcome import report_failure
+from wsimil.logs import report_failure
 
 COMMANDS = [each.name or each.callback.__name__ for each in app.registered_commands]
 
@@ -47,7 +46,7 @@ def test_bad_usage_exits_with_2_and_starts_nothing(slides, tmp_path):
 def test_a_failure_that_several_stages_meet_is_shown_once(capsys):
     with reporting():
         for slide_id in "aba":
-            report_failure(slide_id, Failure("it is empty."))
+            report_failure(slide_id, "it is empty.")
     assert capsys.readouterr().err.splitlines() == [
         f"error: {s} failed: it is empty." for s in "ab"
     ]

@@ -28,7 +28,7 @@ def test_a_job_that_crashes_or_hangs_fails_alone_after_three_tries(tmp_path):
         return job.upper()
 
     jobs = {name: name for name in ("a", "crash", "b", "hang", "bad", "c")}
-    found = dict(run_tasks("t", work, jobs, Compute(workers=2, stall_timeout=2), "embed"))
+    found = dict(run_tasks("t", work, jobs, Compute(workers=2, stall_timeout=2), kind="embed"))
     assert [found[name] for name in ("a", "b", "c", "bad")] == ["A", "B", "C", Failure("its cause")]
     for name in ("crash", "hang"):
         assert "3 times" in found[name].message
@@ -40,7 +40,7 @@ def test_a_scheduler_is_joined_by_its_address_and_left_running(client):
         return get_worker().address
 
     compute = Compute(scheduler=client.scheduler.address)
-    ((_, address),) = run_tasks("t", work, {"a": 1}, compute, "light")
+    ((_, address),) = run_tasks("t", work, {"a": 1}, compute, kind="light")
     assert address in client.nthreads()
     assert address.startswith("tcp://127.0.0.1:")
 

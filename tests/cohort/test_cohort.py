@@ -67,13 +67,16 @@ def test_a_doubtful_column_is_asked_about(tmp_path):
 @pytest.mark.parametrize("name", ["Patient No.", "PATIENT #", "Pt ID", "case number"])
 def test_patients_are_found_under_the_names_that_people_type(tmp_path, name):
     cohort = load(tmp_path, [("a", "p", "x"), ("b", "p", "y")], "ab", f"Scan name,{name},Final Dx")
-    assert ([entry.patient for entry in cohort.entries.values()], cohort.doubts) == (["p", "p"], [])
+    assert ([entry.patient for entry in cohort.entries.values()], cohort.warnings) == (
+        ["p", "p"],
+        [],
+    )
 
 
 def test_without_patients_no_leakage_check_is_claimed(tmp_path):
     rows = [(f"s{n}", "T1", "ab"[n % 2]) for n in range(10)]
     cohort = load(tmp_path, rows, [row[0] for row in rows], "slide,pT,label")
-    assert "--patient-column" in cohort.doubts[0]
+    assert "--patient-column" in cohort.warnings[0].message
     assert "Leakage" not in " ".join(split(cohort, Splitting(), ()).describe())
 
 

@@ -37,7 +37,7 @@ def test_two_spellings_are_one_patient(tmp_path, spellings):
 def test_a_placeholder_is_not_a_patient(tmp_path, placeholder):
     cohort = load(tmp_path, [placeholder] * 8 + PATIENTS[8:])
     assert column(cohort) == SLIDES[:8] + PATIENTS[8:]
-    assert "without a patient id, which count as a patient each (8)" in cohort.doubts[0]
+    assert "without a patient id, which count as a patient each (8)" in cohort.warnings[0].message
     leakage = split(cohort, Splitting(), ()).describe()[1]
     assert "none of the 8 patients" in leakage
     assert "8 slides have no patient id" in leakage
@@ -47,7 +47,7 @@ def test_a_placeholder_is_not_a_patient(tmp_path, placeholder):
 def test_ids_that_may_be_one_patient_are_pointed_out(tmp_path, ids):
     cohort = load(tmp_path, ids)
     assert column(cohort) == list(ids)
-    assert f"'{ids[0]}' and '{ids[1]}'" in cohort.doubts[0]
+    assert f"'{ids[0]}' and '{ids[1]}'" in cohort.warnings[0].message
 
 
 def test_an_id_that_a_spreadsheet_rounded_is_refused(tmp_path):
@@ -62,7 +62,7 @@ def test_a_slide_without_a_patient_does_not_join_the_patient_of_its_name(tmp_pat
 def test_tcga_barcodes_fill_gaps_and_expose_a_divided_patient(tmp_path):
     slides = ["TCGA-AA-0001-01Z-DX1", "TCGA-AA-0001-01Z-DX2"]
     assert column(load(tmp_path, ["p", "NA"], slides)) == ["p", "p"]
-    assert "TCGA-AA-0001" in load(tmp_path, slides, slides).doubts[0]
+    assert "TCGA-AA-0001" in load(tmp_path, slides, slides).warnings[0].message
 
 
 def test_merged_cells_hold_for_all_their_rows(tmp_path):

@@ -30,8 +30,8 @@ def pairs(text):
 
 
 def plan_of(tmp_path, names, **settings):
-    rows = [(f"s{n}", names[n % 2]) for n in range(6)]
-    table = write_table(tmp_path / "l.csv", "slide,label", rows)
+    rows = [(f"s{n}", n, names[n % 2]) for n in range(6)]
+    table = write_table(tmp_path / "l.csv", "slide,patient,label", rows)
     cohort = load_cohort(table, [row[0] for row in rows], Labelling())
     return split(cohort, Splitting(folds=3, **settings), ())
 
@@ -39,18 +39,21 @@ def plan_of(tmp_path, names, **settings):
 @pytest.mark.parametrize("names", pairs(NEGATIVE_AND_POSITIVE), ids=str)
 def test_the_positive_class_is_read_from_the_names(tmp_path, names):
     plan = plan_of(tmp_path, names)
-    assert (plan.classes, plan.warnings) == (names, [])
+    assert (plan.target.names, plan.warnings) == (names, [])
 
 
 @pytest.mark.parametrize("names", pairs(UNSETTLED), ids=str)
 def test_names_that_do_not_settle_it_get_a_warning_until_one_is_chosen(tmp_path, names):
     plan = plan_of(tmp_path, names)
     (warning,) = plan.warnings
-    assert f"'{plan.classes[1]}' was taken" in warning
-    assert "--positive" in warning
+    assert f"'{plan.target.names[1]}' was taken" in warning.message
+    assert "--positive" in warning.message
     chosen = plan_of(tmp_path, names, positive=names[0])
-    assert (chosen.classes, chosen.warnings) == (names[::-1], [])
+    assert (chosen.target.names, chosen.warnings) == (names[::-1], [])
 
 
 def test_a_typed_hyphen_chooses_a_class_with_a_minus_sign(tmp_path):
-    assert plan_of(tmp_path, ["ER\u2212", "ER+"], positive="er-").classes == ["ER+", "ER\u2212"]
+    assert plan_of(tmp_path, ["ER\u2212", "ER+"], positive="er-").target.names == [
+        "ER+",
+        "ER\u2212",
+    ]

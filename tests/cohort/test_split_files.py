@@ -28,7 +28,7 @@ def test_a_split_that_matches_gets_no_warning(tmp_path):
 def test_every_id_that_is_left_out_is_named_with_its_cause(tmp_path):
     plan = plan_of(tmp_path, ["s6", "s7_HE", "t", TWINS[0]], lost=TWINS[:1])
     assert plan.folds[0].test == [6]
-    no_slide, several, unusable, unlisted = plan.warnings
+    no_slide, several, unusable, unlisted = map(str, plan.warnings)
     assert "splits.csv: ids that match no slide are left out (1): s7_HE" in no_slide
     assert f"t ({TWINS[0]} or {TWINS[1]})" in several
     assert f"cannot be used are left out (1): {TWINS[0]}" in unusable

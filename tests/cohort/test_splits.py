@@ -12,9 +12,15 @@ from wsimil.cohort.splits import make_folds
 from wsimil.settings import Splitting
 
 
+def case_of(name, patient, label, site=""):
+    return Case(
+        id=name, slides=(name,), patient=patient, label=label, stratum=label, site=site, fold=""
+    )
+
+
 def cases_of(labels, slides=2):
     return [
-        Case(f"{p}{s}", (f"{p}{s}",), f"p{p}", label, f"site{p % 7}", "")
+        case_of(f"{p}{s}", f"p{p}", label, f"site{p % 7}")
         for p, label in enumerate(labels)
         for s in range(slides)
     ]
@@ -59,7 +65,7 @@ def test_a_given_fold_with_a_patient_on_both_sides_is_refused():
 
 
 def test_a_split_file_with_padding_and_floats_is_followed(tmp_path):
-    cases = [Case(str(n), (str(n),), str(n), n % 2, "", "") for n in range(8)]
+    cases = [case_of(str(n), str(n), n % 2) for n in range(8)]
     rows = [(0, 0, "4.0", "6.0"), (1, 1, "5.0", "7.0"), (2, 2, "", ""), (3, 3, "", "")]
     write_table(tmp_path / "splits_0.csv", ",train,val,test", rows)
     (fold,) = folds_of(cases, splits=tmp_path)

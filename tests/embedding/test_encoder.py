@@ -92,9 +92,9 @@ def test_a_weights_file_loads_without_a_network(encoder):
 
 
 def test_a_transformer_keeps_its_own_size_and_normalisation(tmp_path):
-    card = load_encoder(str(save_tiny_encoder(tmp_path, architecture="test_vit")), None, None)[1]
+    spec = load_encoder(str(save_tiny_encoder(tmp_path, architecture="test_vit")), None, None)[1]
     own = json.loads((tmp_path / "config.json").read_text())["pretrained_cfg"]
-    assert (card.input_px, list(card.mean)) == (own["input_size"][1], own["mean"])
+    assert (spec.input_px, list(spec.mean)) == (own["input_size"][1], own["mean"])
 
 
 def test_gated_weights_say_where_to_ask(monkeypatch):

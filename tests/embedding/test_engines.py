@@ -11,7 +11,7 @@ from PIL import Image, ImageFilter
 from wsimil.embedding.encoder import load_encoder
 from wsimil.embedding.engines import load_engine
 from wsimil.embedding.pixels import sharpness
-from wsimil.embedding.timing import Clock, account
+from wsimil.embedding.timing import Clock, explain_time
 from wsimil.embedding.torch_engine import TorchEngine
 from wsimil.settings import Inference
 from wsimil.slides.synthetic import draw_slide
@@ -45,8 +45,8 @@ def worst_cosine(features, encoder):
 def test_every_engine_keeps_the_features(encoder, engine, device, precision, least):
     if engine == "openvino":
         pytest.importorskip("wsimil.embedding.openvino_engine", reason="needs OpenVINO")
-    card = load_encoder(encoder, None, None)[1]
-    loaded = load_engine(card, Inference(engine=engine, precision=precision), device, 1).engine
+    spec = load_encoder(encoder, None, None)[1]
+    loaded = load_engine(spec, Inference(engine=engine, precision=precision), device, 1).engine
     assert loaded.name == engine
     assert worst_cosine(loaded.encode(TILES, Clock()), encoder) > least
 
@@ -81,7 +81,7 @@ def watch(event, arguments):
     if event in ("socket.connect", "socket.getaddrinfo", "socket.sendto", "os.fork"):
         os._exit(9)
 sys.addaudithook(watch)
-from wsimil.embedding.cards import identify
+from wsimil.embedding.specs import identify
 from wsimil.embedding.openvino_engine import OpenVinoEngine
 OpenVinoEngine(identify({encoder!r}, None, None), "fp32", 1)
 """
@@ -102,6 +102,6 @@ def test_focus_is_judged_at_one_physical_scale(mpp):
     )
 
 
-def test_the_account_names_what_would_help():
-    assert "more cores" in account(Clock(reading=9000, encoding=1000), on_gpu=True)
-    assert "a GPU would help" in account(Clock(reading=1000, encoding=9000), on_gpu=False)
+def test_the_time_report_names_what_would_help():
+    assert "more cores" in explain_time(Clock(reading=9000, encoding=1000), on_gpu=True)
+    assert "a GPU would help" in explain_time(Clock(reading=1000, encoding=9000), on_gpu=False)

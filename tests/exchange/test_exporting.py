@@ -5,14 +5,15 @@ import numpy as np
 import pytest
 
 import wsimil
+from wsimil.recipe import EncoderSpec
 from wsimil.settings import Tiling
-from wsimil.store.records import EncoderCard, FeatureRecord, SlideRecord
+from wsimil.store.records import FeatureRecord, SlideRecord
 from wsimil.store.store import Store
 
 
 def make_store(path, tile_mpp=0.5, slide_mpp=0.5):
     store = Store.prepare(path, Tiling(mpp=tile_mpp, tile_px=256))
-    edge, encoder = round(256 * tile_mpp / slide_mpp), EncoderCard(name="e", width=512)
+    edge, encoder = round(256 * tile_mpp / slide_mpp), EncoderSpec(name="e", width=512)
     record = SlideRecord(n_tiles=500, tile_px_level0=edge, mpp=slide_mpp)
     store.write_slide("a", record, edge * np.argwhere(np.ones((20, 25))))
     writer = store.feature_writer("a", encoder, 500)

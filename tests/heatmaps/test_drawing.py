@@ -9,13 +9,14 @@ from PIL import Image
 
 from tests.making import GLASS, read_rows, tissue, write_leica, write_result, write_tiff
 from wsimil.geometry import Box, Frame, Plane, lay_grid
-from wsimil.heatmaps.drawing import draw, place
+from wsimil.heatmaps.drawing import draw
+from wsimil.heatmaps.lesions import froc, match
 from wsimil.heatmaps.raster import paint, smoothed
 from wsimil.heatmaps.regions import find_regions
-from wsimil.heatmaps.scoring import froc, match
+from wsimil.outputs.tiles import read_placed_tiles
 from wsimil.settings import Annotating, Drawing, Tiling, Tissue
 from wsimil.slides.annotations import drawn_area
-from wsimil.slides.slide import Slide
+from wsimil.slides.formats import open_slide
 from wsimil.tiling.layout import lay_tiles
 from wsimil.viewer.review import OpenResult
 
@@ -34,12 +35,12 @@ def marked(request, tmp_path_factory):
     pixels[2560:2816, 4608:4864] = (110, 40, 140)
     path = folder / "slide.tif"
     write_leica(path, pixels, origin) if any(origin) else write_tiff(path, pixels, colour=None)
-    with Slide(path) as slide:
+    with open_slide(path) as slide:
         coords = lay_tiles(slide, 0.5, Tiling(), Tissue()).coords
         hot = [np.asarray(slide.read(tuple(xy), 0, (256, 256)))[..., 1].max() < 50 for xy in coords]
         plane = slide.plane.model_copy(update={"mpp": 0.5})
         result = write_result(folder / "s", coords, 256, hot, plane, path)
-        draw(folder / "s", result, slide, Drawing(asap=True), lambda: None)
+        draw(folder / "s", result, slide, Drawing(asap=True))
         yield folder / "s", result, slide, np.add([4608, 2560, 4864, 2816], origin * 2)
 
 
@@ -56,7 +57,7 @@ def test_the_marker_and_its_colour_coincide_on_the_overlay(marked, tmp_path, mon
     monkeypatch.setattr("wsimil.heatmaps.drawing.find_regions", lambda *_, **__: [])
     (tmp_path / "tiles.csv").write_bytes((folder / "tiles.csv").read_bytes())
     for opacity, colour in ((0, (110, 40, 140)), (1, (255, 235, 20))):
-        draw(tmp_path, result, slide, Drawing(opacity=opacity), lambda: None)
+        draw(tmp_path, result, slide, Drawing(opacity=opacity))
         with Image.open(tmp_path / "overlay.png") as picture:
             frame = Frame(**json.loads(picture.text["wsimil.frame"]))
             shown = abs(np.asarray(picture)[: frame.height].astype(int) - colour).max(2) < 30
@@ -88,7 +89,13 @@ def test_qupath_gets_the_marker_from_the_bounds_and_gives_it_back(marked):
 
 def test_the_marker_and_its_colour_coincide_in_the_viewer(marked):
     folder, result, slide, box = marked
-    opened = OpenResult(folder, result, place(folder, result), slide, "tumor")
+    opened = OpenResult(
+        folder=folder,
+        result=result,
+        tiles=read_placed_tiles(folder, result),
+        slide=slide,
+        name="tumor",
+    )
     column, row = box[:2] // 2048
     shown, heat = (np.asarray(opened.picture(k, -3, column, row)) for k in (None, "score"))
     expected = (box / 8 - np.tile([column, row], 2) * 256).clip(0, 256)
@@ -116,22 +123,22 @@ def placed(tmp_path, picture):
     score = np.array([[float(c) / 9 for c in line] for line in picture.split()])
     width, height = 10 * score.shape[1], 10 * score.shape[0]
     coords, plane = lay_grid(Box(0, 0, width, height), 10), Plane(width=width, height=height)
-    return place(tmp_path, write_result(tmp_path, coords, 10, score.ravel(), plane))
+    return read_placed_tiles(tmp_path, write_result(tmp_path, coords, 10, score.ravel(), plane))
 
 
 def test_a_ring_and_tiles_that_meet_at_a_corner_are_valid_regions(tmp_path):
-    ring, corner = find_regions(placed(tmp_path, "999090 909009 999000"), "tumor", called=True)
+    ring, corner = find_regions(placed(tmp_path, "999090 909009 999000"), "tumor", predicted=True)
     assert [(r.shape.is_valid, r.shape.area) for r in (ring, corner)] == [(True, 800), (True, 200)]
     assert (len(ring.shape.interiors), ring.evidence_share) == (1, pytest.approx(0.8))
 
 
 def test_a_calm_slide_has_no_region(tmp_path):
-    assert find_regions(placed(tmp_path, "012 301"), "tumor", called=False) == []
+    assert find_regions(placed(tmp_path, "012 301"), "tumor", predicted=False) == []
 
 
 def test_scores_against_lesions_in_a_worked_case(tmp_path):
     lesions = shapely.MultiPolygon([shapely.box(0, 0, 20, 10), shapely.box(40, 0, 50, 10)])
     found = match(placed(tmp_path, "9800100070"), "tumor", lesions)
     assert (found.tile_auc, found.dice) == pytest.approx((20 / 21, 2 / 3))
-    assert froc([found])["at"]["1"] == 0.5
+    assert froc([found]).at["1"] == 0.5
     assert found.false_positives == pytest.approx([7 / 9])

@@ -8,8 +8,8 @@ import torch
 from torch.testing import assert_close
 
 from wsimil.models import NETWORKS, Ensemble, Member, explain, side_by_side
-from wsimil.training.members import load_ensemble, save_member
-from wsimil.training.saved import MemberRecord
+from wsimil.outputs.members import load_ensemble, save_member
+from wsimil.outputs.model import MemberRecord
 
 WIDTH = 7
 VARIANTS = [
@@ -115,7 +115,7 @@ def test_chunks_give_the_explanation_and_the_gradients_of_the_whole_bag(make):
 def test_saving_and_loading_gives_the_same_outputs(make, variant, tmp_path):
     network, x = make().float(), bag(6).float()
     mean, std, classes = x.mean(0), x.std(0), network(x[None]).shape[1]
-    save_member(tmp_path / "m", network, mean, std, {})
+    save_member(tmp_path / "m", network, mean=mean, std=std, notes={})
     options = {"options": {"widths": (6, 6), **variant[1]}, "shift": [0] * classes}
     record = MemberRecord(file="m", network=variant[0], fold="0", weight=1, scale=1, **options)
     loaded = load_ensemble(tmp_path, [record], "cpu")

@@ -3,7 +3,7 @@ import shutil
 
 from playwright.sync_api import expect
 
-from wsimil.heatmaps.results import ResultsManifest
+from wsimil.outputs.results import ResultsManifest
 from wsimil.report.pages import write_results_report
 
 
@@ -34,7 +34,7 @@ def test_a_report_of_two_thousand_slides_can_be_mailed(study, tmp_path):
     rows = [results.slides[1].model_copy(update={"slide_id": str(n)}) for n in range(2000)]
     for row in rows:
         (tmp_path / row.slide_id).symlink_to(study.path / "results/s01")
-    write_results_report(tmp_path, results.model_copy(update={"slides": rows}), None, None, None)
+    write_results_report(tmp_path, results.model_copy(update={"slides": rows}))
     text = (tmp_path / "report.html").read_text()
     assert text.count('class="thumbnail"') == 2000
     assert len(text) < 20e6

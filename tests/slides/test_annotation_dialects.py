@@ -9,7 +9,12 @@ import shapely
 from wsimil import InputError, SlideError, limits
 from wsimil.geometry import Plane
 from wsimil.settings import Annotating
-from wsimil.slides.annotations import check_classes, drawn_area, find_annotations, read_annotations
+from wsimil.slides.annotations import (
+    drawn_area,
+    find_annotations,
+    read_annotations,
+    report_annotations,
+)
 
 PLANE = Plane(width=100_000, height=100_000)
 
@@ -52,7 +57,7 @@ def report(caplog):
     def run(path, *classes):
         caplog.clear()
         with caplog.at_level(logging.INFO, "wsimil"):
-            check_classes([path], Annotating(region_classes=classes))
+            report_annotations([path], Annotating(region_classes=classes))
         return caplog.text
 
     return run
@@ -153,7 +158,7 @@ def test_files_that_match_no_slide_are_named(tmp_path, caplog):
 def test_a_missing_class_names_the_file_that_could_not_be_read(tmp_path):
     (tmp_path / "a.xml").write_text("<a")
     with pytest.raises(InputError, match=r"a\.xml cannot be read"):
-        check_classes([tmp_path / "a.xml"], Annotating(region_classes="Tumor"))
+        report_annotations([tmp_path / "a.xml"], Annotating(region_classes="Tumor"))
 
 
 @pytest.mark.parametrize("name", ["a.xml", "a.geojson"])
@@ -175,3 +180,15 @@ def test_real_files_are_reported(data, report):
     text = report(data / "annotations/asap/CMU-1_classification.xml", "malignant")
     assert "Areas used: malignant (2). Not chosen: benign (2). Ignored: points (1)." in text
     assert "Areas used: I (2), UT (1)." in report(data / "annotations/qupath/qupath05.geojson")
+
+
+def test_a_real_aperio_file_gives_the_areas_that_it_states(data):
+    found = read_annotations(next(data.glob("annotations/aperio/*.xml")))
+    assert [each.label for each in found] == ["CaP", "CaP", "Layer 3", "Layer 4"]
+    stated = [29046449.6, 641099844.1, 3853031.2, 8308723.7]
+    assert [each.shape.area for each in found] == pytest.approx(stated, rel=2e-3)
+
+
+def test_a_freehand_outline_that_is_called_a_rectangle_keeps_its_shape(tmp_path):
+    ring = [(0, 0), (10, 0), (10, 5), (5, 5), (5, 10), (0, 10)]
+    assert area(asap(tmp_path / "a.xml", [("Tumor", ring)], kind="Rectangle")) == 75

@@ -3,7 +3,7 @@ import pytest
 from tests.making import write_table
 from wsimil import InputError, SlideError
 from wsimil.slides.find import find_slides
-from wsimil.slides.resolution import Stated
+from wsimil.slides.resolution import StatedResolution
 
 
 def touch(folder, *names):
@@ -50,10 +50,15 @@ def test_a_dicom_series_is_one_slide(data):
 
 
 def test_only_the_table_overrides_a_plausible_resolution():
-    plausible, absurd = Stated(mpp_x=0.25), Stated(mpp_x=352.8)
+    plausible, absurd = StatedResolution(mpp_x=0.25), StatedResolution(mpp_x=352.8)
     assert plausible.resolve("a", None, 0.5) == 0.25
     assert plausible.resolve("a", 0.3, 0.5) == 0.3
     assert absurd.resolve("a", None, 0.5) == 0.5
-    for stated in (absurd, Stated(), Stated(mpp_x=1000), Stated(mpp_x=0.25, mpp_y=0.5)):
+    for stated in (
+        absurd,
+        StatedResolution(),
+        StatedResolution(mpp_x=1000),
+        StatedResolution(mpp_x=0.25, mpp_y=0.5),
+    ):
         with pytest.raises(SlideError, match="--slide-mpp"):
             stated.resolve("a", None, None)

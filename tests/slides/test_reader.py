@@ -7,7 +7,7 @@ from tests.making import GLASS, tissue
 from wsimil.geometry import Plane
 from wsimil.settings import Tiling, Tissue
 from wsimil.slides.reader import Level, SlideReader
-from wsimil.slides.resolution import Stated
+from wsimil.slides.resolution import StatedResolution
 from wsimil.slides.tiles import tile_reader
 from wsimil.tiling.layout import lay_tiles
 
@@ -15,7 +15,7 @@ from wsimil.tiling.layout import lay_tiles
 class InMemory(SlideReader):
     """The least that a new kind of reader has to offer."""
 
-    name, path, background, stated = "memory", Path("memory"), GLASS, Stated(mpp_x=0.5)
+    name, path, background, stated = "memory", Path("memory"), GLASS, StatedResolution(mpp_x=0.5)
 
     def __init__(self, pixels):
         self.image = Image.fromarray(pixels)

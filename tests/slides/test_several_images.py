@@ -91,6 +91,11 @@ def test_levels_labels_and_thumbnails_are_not_further_images(tmp_path):
     assert (len(layout.coords), layout.warnings) == (4, [])
 
 
+def test_a_whole_file_with_separate_colour_planes_is_not_called_damaged(data):
+    with pytest.raises(SlideError, match="separate planes"):
+        laid(data / "slides/not_openslide/cmu1-jpeg.ome.tif")
+
+
 def test_all_scenes_of_a_leica_file_are_tiled_or_it_is_refused(tmp_path):
     def two_scenes(name, power):
         macro = (0, 1, [(2001, 0, 0, 0)])

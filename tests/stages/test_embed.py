@@ -156,7 +156,7 @@ def test_a_live_claim_is_waited_for_and_a_dead_one_taken_over(embed, slides, tmp
         "import sys, filelock, time; (held := filelock.FileLock(sys.argv[1])).acquire();"
         "print(flush=True); time.sleep(60)"
     )
-    lock = store.ledger.lock("s01").lock_file
+    lock = store.work_log.lock("s01").lock_file
     with subprocess.Popen([sys.executable, "-c", hold, lock], stdout=subprocess.PIPE) as other:
         other.stdout.readline()
         with ThreadPoolExecutor() as threads:

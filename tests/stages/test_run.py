@@ -56,7 +56,6 @@ def test_a_second_run_does_nothing_again(study, cohort, fast):
 
 def test_a_slide_that_is_no_longer_given_leaves_the_study(study, cohort, fast, tmp_path, caplog):
     shutil.copytree(study.path / "store", tmp_path / "store")
-    caplog.set_level("WARNING")
     given = sorted((cohort / "slides").iterdir())[1:]
     again = wsimil.run(given, labels=cohort / "labels.csv", out=tmp_path, **fast, **QUICK)
     assert (again.metrics["slides"]["n"], again.failed) == (11, {})
@@ -116,9 +115,12 @@ def test_a_model_refuses_other_features_and_says_what_differs(study, slides, fas
 
 def test_moved_slides_are_found_again_and_a_wrong_one_is_refused(study, slides, client, tmp_path):
     out = wsimil.predict(study.path / "model", slides, out=tmp_path / "r", client=client).path
+    before = {file: file.read_bytes() for file in out.glob("s0*/*")}
     moved = shutil.move(slides, tmp_path / "moved")
     lost = wsimil.heatmap(out, map="evidence", client=client)
     assert all("--slides" in row["warnings"] for row in lost.rows)
+    assert sorted(lost.failed) == ["s00", "s01", "s02"]
+    assert {file: file.read_bytes() for file in out.glob("s0*/*")} == before
     shutil.copy(moved / "s00.tif", moved / "s02.tif")
     again = wsimil.heatmap(out, slides=moved, map="attention", smoothing=1, client=client)
     assert list(again.failed) == ["s02"]

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from safetensors.numpy import load_file
+from sklearn.metrics import roc_auc_score
 
 import wsimil
 from tests.making import QUICK, write_bags, write_table
@@ -85,9 +86,43 @@ def test_when_site_gives_the_label_the_report_warns_and_folds_by_site_show_it(tr
             rows.append((name, name, "ab"[site % 2], f"site {site}"))
     wsimil.import_features(tmp_path / "npy", out=tmp_path / "store")
     naive, grouped = (train({}, rows, out=by, group_by=by).metrics for by in ("patient", "site"))
-    assert naive["doubts"][0].startswith("Site predicts the label")
+    assert any(text.startswith("Site predicts the label") for text in naive["doubts"])
     assert naive["baselines"]["site_alone"]["auc"]["value"] == 1
     assert naive["slides"]["auc"]["value"] > 0.95 > 0.8 > grouped["slides"]["auc"]["value"]
+
+
+def test_noise_scores_a_half_when_the_folds_differ_in_their_class_balance(train):
+    rows = [
+        (f"s{site}-{n}", f"s{site}-{n}", "ab"[n < (3, 21, 4, 20)[site]], f"site {site}")
+        for site in range(4)
+        for n in range(24)
+    ]
+    settings = {"group_by": "site", "folds": 4, "model": "attnet", "start": "random", "epochs": 2}
+    outcome = train({row[0]: 0 for row in rows}, rows, **settings)
+    assert roc_auc_score(outcome.table.label == "b", outcome.table.p_b) < 0.3
+    baselines = outcome.metrics["baselines"]
+    assert baselines["site_alone"]["auc"]["value"] == 0.5
+    for figures in (outcome.metrics["slides"], baselines["mean_features"]):
+        assert figures["auc"]["low"] < 0.5 < figures["auc"]["high"]
+    assert "rescaled to the folds" in outcome.report.read_text()
+
+
+def test_thresholds_follow_the_validation_cases_and_not_the_training_cases(train, tmp_path):
+    signals = {f"s{n:02}": int(n % 8 == 0 if n < 32 else n % 2) for n in range(48)}
+    part = ["train"] * 32 + ["val"] * 8 + ["test"] * 8
+    rows = [(name, name, "ab"[signals[name]], part[n]) for n, name in enumerate(signals)]
+    outcome = train(signals, rows, fold_column="site", model="minet", epochs=2)
+    assert outcome.metrics["thresholds"] == {"a": 0.5, "b": 0.5}
+
+
+def test_what_the_labels_leave_open_heads_the_report_also_on_a_second_run(train, tmp_path, caplog):
+    first = train(*cohort(12), model="attnet", epochs=1)
+    assert "--positive" in first.metrics["doubts"][0]
+    assert "--positive" in caplog.text
+    assert "--positive" in first.report.read_text().partition("<h2>")[0]
+    second = train(*cohort(12), model="attnet", epochs=1, positive="b")
+    assert "--positive" not in second.report.read_text()
+    assert second.rows == first.rows
 
 
 def test_a_patients_bag_maps_attention_back_to_each_slide(train, client, tmp_path):

@@ -13,7 +13,7 @@ from wsimil.tiling.tissue import find_tissue
 
 def laid(path, mpp=0.5, tiling=None, regions=None, **rules):
     with open_slide(path) as slide:
-        return lay_tiles(slide, mpp, tiling or Tiling(), Tissue(**rules), regions)
+        return lay_tiles(slide, mpp, tiling or Tiling(), Tissue(**rules), regions=regions)
 
 
 def on_glass(width, height, box):

@@ -6,11 +6,12 @@ from torch.testing import assert_close
 import wsimil
 from tests.making import write_bags
 from wsimil.settings import Fitting
+from wsimil.store.moments import Moments
 from wsimil.store.store import Store
+from wsimil.targets.classes import Classes
 from wsimil.training import feeding
 from wsimil.training.candidates import Candidate
 from wsimil.training.fit import Trainer
-from wsimil.training.moments import Moments
 
 
 @pytest.fixture
@@ -24,8 +25,15 @@ def bags(tmp_path, monkeypatch):
 def trained(bags, memory):
     moments = Moments.pooled([Moments.of(bag) for bag in bags])
     feeder = feeding.Feeder([[bag] for bag in bags], moments, "cpu", memory)
-    candidate = Candidate("gattnet", {"dropout": 0}, noise=0)
-    trainer = Trainer(candidate, feeder, [0, 1] * 3, Fitting(), seed=0)
+    candidate = Candidate(network="gattnet", options={"dropout": 0}, noise=0)
+    trainer = Trainer(
+        candidate=candidate,
+        feeder=feeder,
+        target=Classes(["a", "b"]),
+        labels=[0, 1] * 3,
+        fitting=Fitting(),
+        seed=0,
+    )
     losses = [trainer.epoch(range(6), lambda: None) for _ in range(2)]
     return torch.tensor(losses), trainer.validate(range(6), lambda: None)[1]
 
@@ -33,7 +41,7 @@ def trained(bags, memory):
 def test_held_streamed_and_chunked_bags_train_alike(bags, monkeypatch):
     held = trained(bags, 2**40)
     assert_close(trained(bags, 0), held, rtol=0, atol=0)
-    monkeypatch.setattr(feeding, "_WHOLE_VALUES", 0)
+    monkeypatch.setattr("wsimil.store.tensors._WHOLE_VALUES", 0)
     monkeypatch.setattr(feeding, "_STEP_ROWS", 0)
     assert_close(trained(bags, 0), held, rtol=0, atol=1e-2)
 

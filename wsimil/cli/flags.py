@@ -17,7 +17,7 @@ def flags_for(name: str) -> list[inspect.Parameter]:
     """Return what stands for a command's `**settings`: `--config`, and a flag for each setting."""
     config = typer.Option(help="YAML file of settings. A flag beats it.", metavar="FILE")
     flags = {"config": _parameter("config", Annotated[Path | None, config])}
-    for group in getattr(settings, name.upper()):
+    for group in settings.COMMANDS[name]:
         for key, field in group.model_fields.items():
             if field.description:
                 flags[key] = _parameter(key, _flag(key, field, group.__doc__))

@@ -17,6 +17,7 @@ from wsimil.cluster.connect import Work, connect
 from wsimil.cluster.progress import Progress, watcher
 from wsimil.cluster.task import Failure, Task, attempt
 from wsimil.errors import WsimilError
+from wsimil.logs import report_failure
 from wsimil.settings import Compute
 
 log = logging.getLogger(__name__)
@@ -28,16 +29,38 @@ _POLL_SECONDS = 0.25
 
 
 def run_tasks(
-    title: str, work: Callable[[_J, Task], _R], jobs: Mapping[str, _J], compute: Compute, kind: Work
+    title: str,
+    work: Callable[[_J, Task], _R],
+    jobs: Mapping[str, _J],
+    compute: Compute,
+    *,
+    kind: Work,
 ) -> Iterator[tuple[str, _R | Failure]]:
     """Yield each job's name and result as it ends. Without jobs, no cluster is started."""
     if jobs:
         with connect(compute, kind, len(jobs)) as client:
             # With two slides at a time, one is opened and read while the other is finished.
             depth = 2 if kind == "embed" else 1
-            yield from _Run(
-                client, work, jobs, compute, depth, Progress(title, len(jobs))
-            ).results()
+            run = _Run(client, title=title, work=work, jobs=jobs, compute=compute, depth=depth)
+            yield from run.results()
+
+
+def collect_tasks(
+    title: str,
+    work: Callable[[_J, Task], _R],
+    jobs: Mapping[str, _J],
+    compute: Compute,
+    *,
+    kind: Work,
+) -> tuple[dict[str, _R], dict[str, str]]:
+    """Run all jobs, and log each failure. Returns the results and the failures, sorted by name."""
+    results, failed = {}, {}
+    for name, result in run_tasks(title, work, jobs, compute, kind=kind):
+        if isinstance(result, Failure):
+            failed[name] = report_failure(name, result.message, result.trace)
+        else:
+            results[name] = result
+    return {name: results[name] for name in sorted(results)}, dict(sorted(failed.items()))
 
 
 class _Run(Generic[_J, _R]):
@@ -50,26 +73,27 @@ class _Run(Generic[_J, _R]):
     def __init__(
         self,
         client: Any,
+        *,
+        title: str,
         work: Callable[[_J, Task], _R],
         jobs: Mapping[str, _J],
         compute: Compute,
         depth: int,
-        progress: Progress,
     ) -> None:
         self._client, self._work, self._jobs, self._depth = client, work, jobs, depth
         self._compute = compute.model_copy(update={"client": None})
-        self._progress, self._shares = progress, dict[str, float]()
+        self._progress, self._shares = Progress(title, len(jobs)), dict[str, float]()
         self._topic = f"wsimil-{uuid.uuid4().hex}"
         self._waiting = deque(jobs)
-        self._flying: dict[str, tuple[Any, str]] = {}
+        self._running: dict[str, tuple[Any, str]] = {}
         self._deaths = Counter[str]()
         self._wake: SimpleQueue[object] = SimpleQueue()
 
     def results(self) -> Iterator[tuple[str, _R | Failure]]:
         show, warn_at = watcher.get(), time.monotonic() + 30
-        self._client.subscribe_topic(self._topic, self._heard)
+        self._client.subscribe_topic(self._topic, self._on_progress)
         try:
-            while self._waiting or self._flying:
+            while self._waiting or self._running:
                 workers = self._workers()
                 if not workers and time.monotonic() > warn_at:
                     log.warning("The cluster has no workers. Waiting for one.")
@@ -77,10 +101,10 @@ class _Run(Generic[_J, _R]):
                 ended = list(self._collect(workers))
                 self._submit(workers)
                 self._progress.finished += len(ended)
-                self._progress.partly = sum(self._shares.get(name, 0) for name in self._flying)
+                self._progress.partly = sum(self._shares.get(name, 0) for name in self._running)
                 show(self._progress)
                 yield from ended
-                if self._waiting or self._flying:
+                if self._waiting or self._running:
                     with suppress(Empty):
                         self._wake.get(timeout=_POLL_SECONDS)
         finally:
@@ -88,7 +112,7 @@ class _Run(Generic[_J, _R]):
             show(self._progress)
             with suppress(Exception):  # the scheduler may be gone
                 self._client.unsubscribe_topic(self._topic)
-                for future, _ in self._flying.values():
+                for future, _ in self._running.values():
                     future.release()
 
     def _workers(self) -> dict[str, int]:
@@ -99,13 +123,13 @@ class _Run(Generic[_J, _R]):
             pass
         raise WsimilError("The Dask scheduler has gone. Finished work is kept: run again.")
 
-    def _heard(self, event: tuple[float, tuple[str, int, float]]) -> None:
+    def _on_progress(self, event: tuple[float, tuple[str, int, float]]) -> None:
         name, tiles, self._shares[name] = event[1]
         self._progress.tiles += tiles
 
     def _submit(self, workers: Mapping[str, int]) -> None:
         held: dict[str, list[str]] = {address: [] for address in workers}
-        for name, (_, address) in self._flying.items():
+        for name, (_, address) in self._running.items():
             held[address].append(name)
         for slot in range(self._depth):
             for address, names in held.items():
@@ -116,20 +140,25 @@ class _Run(Generic[_J, _R]):
                 names.append(name := self._waiting.popleft())
                 future = self._client.submit(
                     partial(
-                        attempt, self._work, self._jobs[name], name, self._topic, self._compute
+                        attempt,
+                        self._work,
+                        self._jobs[name],
+                        name=name,
+                        topic=self._topic,
+                        compute=self._compute,
                     ),
                     key=f"{self._progress.title}-{uuid.uuid4().hex}",
                     workers=[address],
                     allow_other_workers=False,
                 )
                 future.add_done_callback(self._wake.put)
-                self._flying[name] = (future, address)
+                self._running[name] = (future, address)
 
     def _collect(self, workers: Mapping[str, int]) -> Iterator[tuple[str, _R | Failure]]:
-        for name, (future, address) in list(self._flying.items()):
+        for name, (future, address) in list(self._running.items()):
             if not future.done() and address in workers:
                 continue
-            del self._flying[name]
+            del self._running[name]
             try:
                 yield name, self._result(future, address in workers)
             except (KilledWorker, CancelledError, TimeoutError):

@@ -30,12 +30,12 @@ class Failure:
 
 
 class Task:
-    """What a running task may use, and its way of saying that it is alive."""
+    """What a running task may use, and how it reports progress."""
 
     def __init__(self, name: str, topic: str, compute: Compute) -> None:
         self._worker: Any = get_worker()
         self._name, self._topic, self._compute = name, topic, compute
-        self._tiles, self._share, self._told = 0, 0.0, 0.0
+        self._tiles, self._share, self._reported_at = 0, 0.0, 0.0
         self.cores: int = self._worker.state.nthreads
         self.memory: int = self._worker.memory_manager.memory_limit or allocation.memory()
 
@@ -49,15 +49,21 @@ class Task:
             raise SlideError("--device cuda, but this worker has no GPU. Give its job one.")
         return "cpu"
 
+    def use_one_thread(self) -> None:
+        """Make torch's results repeatable: the order of its sums follows the number of threads."""
+        import torch
+
+        torch.set_num_threads(1)
+
     def tick(self, tiles: int = 0, share: float = 0) -> None:
         """Report progress: tiles done since the last call, and the share of the task so far."""
         self._tiles, self._share = self._tiles + tiles, max(share, self._share)
-        if time.monotonic() - self._told > 0.25:
-            self.tell()
+        if time.monotonic() - self._reported_at > 0.25:
+            self.send_progress()
 
-    def tell(self) -> None:
-        """Send the progress, and put the watchdog off."""
-        self._told = time.monotonic()
+    def send_progress(self) -> None:
+        """Send the progress, and restart the watchdog."""
+        self._reported_at = time.monotonic()
         if self._tiles or self._share:
             self._worker.log_event(self._topic, (self._name, self._tiles, self._share))
         self._tiles = 0
@@ -73,12 +79,12 @@ class Task:
 
 
 def attempt(
-    work: Callable[[_J, Task], _R], job: _J, name: str, topic: str, compute: Compute
+    work: Callable[[_J, Task], _R], job: _J, *, name: str, topic: str, compute: Compute
 ) -> _R | Failure:
     """Do one job. Any exception becomes a `Failure`, so that the other jobs go on."""
     task = Task(name, topic, compute)
     _running.add(task)
-    task.tell()
+    task.send_progress()
     try:
         return work(job, task)
     except WsimilError as error:
@@ -90,4 +96,4 @@ def attempt(
         return Failure(message, traceback.format_exc())
     finally:
         _running.discard(task)
-        task.tell()
+        task.send_progress()

@@ -11,7 +11,10 @@ from wsimil.cohort.matching import Matcher, folded
 from wsimil.cohort.patients import assign_patients
 from wsimil.cohort.positive_class import order_pair
 from wsimil.errors import InputError, counted, some, suggestion
+from wsimil.logs import log_warnings
 from wsimil.settings import Labelling, Splitting
+from wsimil.targets.target import Label, Target
+from wsimil.warning import WarningKind, WarningRecord, warning
 
 log = logging.getLogger(__name__)
 
@@ -44,26 +47,41 @@ class Cohort:
         return {slide_id: entry for slide_id, entry in self.entries.items() if entry.label}
 
     @property
-    def doubts(self) -> list[str]:
-        """What could make any figure on this cohort too good."""
-        return list(self.patient_warnings) if self.has_patients else [_NO_PATIENTS]
+    def warnings(self) -> list[WarningRecord]:
+        """What could make any figure on this cohort too high."""
+        messages = self.patient_warnings if self.has_patients else [_NO_PATIENTS]
+        return [warning(WarningKind.LABELS, message) for message in messages]
 
-    def tell(self) -> None:
+    def log_reading(self) -> None:
         """Log how the table was read, and what is left over."""
         for note in self.notes:
             log.info("%s", note)
-        for note in (*self.left_over, *self.doubts):
-            log.warning("%s", note)
+        log_warnings(self.left_over)
+
+    def class_counts(self) -> dict[str, int]:
+        """Return the number of slides of each class."""
+        return dict(sorted(Counter(entry.label for entry in self.labelled.values()).items()))
+
+    def check_classes(self, classes: Sequence[str], table: Path) -> None:
+        """Refuse labels that a model with these classes does not know."""
+        known = set(map(folded, classes))
+        if unknown := [name for name in self.class_counts() if folded(name) not in known]:
+            raise InputError(
+                f"{table} has the labels {some(unknown)}, and the model knows only "
+                f"{some(classes)}. Rename them, or keep the known ones with --classes."
+            )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Case:
     """One bag with its label: a slide, or all slides of a patient."""
 
     id: str
     slides: tuple[str, ...]
     patient: str
-    label: int
+    label: Label
+    stratum: int
+    """The group of cases that every fold gets its share of, such as the case's class."""
     site: str
     fold: str
 
@@ -177,9 +195,7 @@ def order_classes(cohort: Cohort, positive: str | None) -> list[str]:
     return order_pair(classes)[0]
 
 
-def make_cases(
-    entries: dict[str, Entry], classes: Sequence[str], splitting: Splitting
-) -> list[Case]:
+def make_cases(entries: dict[str, Entry], target: Target, splitting: Splitting) -> list[Case]:
     """Return one case for each slide or, with `--bag patient`, for each patient."""
     groups = defaultdict(list)
     for slide_id, entry in entries.items():
@@ -195,13 +211,14 @@ def make_cases(
                     f"{some(entries[s].row for s in slides)}), so they cannot be one bag. "
                     "Give them the patient's, or use --bag slide."
                 )
-        label = classes.index(first.label)
+        label = target.read_label(first.label)
         cases.append(
             Case(
                 id=name,
                 slides=tuple(slides),
                 patient=first.patient,
                 label=label,
+                stratum=target.stratum(label),
                 site=first.site,
                 fold=first.fold,
             )

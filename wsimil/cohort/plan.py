@@ -1,5 +1,6 @@
-"""From a label table and the slides that exist to classes, cases and folds."""
+"""From a label table and the slides that exist to a target, cases and folds."""
 
+import logging
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -13,29 +14,33 @@ from wsimil.cohort.split_files import match_splits
 from wsimil.cohort.splits import Fold, make_folds
 from wsimil.errors import InputError, counted
 from wsimil.settings import Labelling, Settings, Splitting
+from wsimil.targets.classes import Classes
+from wsimil.targets.target import Target
+from wsimil.warning import WarningKind, WarningRecord, warning
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """A cohort's classes, cases and folds. One whose folds leak cannot be made."""
+    """A cohort's target, cases and folds. One whose folds leak cannot be made."""
 
     cohort: Cohort
-    classes: list[str]
+    target: Target
     cases: list[Case]
     folds: list[Fold]
     group_by: str
-    warnings: list[str]
-    """What must stand at the top of the report, besides the cohort's `doubts`."""
+    warnings: list[WarningRecord]
+    """About the labels and the folds, for the top of the report."""
 
     def __post_init__(self) -> None:
         self._check_leakage()
 
     def describe(self) -> list[str]:
         """Say how many bags each class has and, if patients are known, that none leaks."""
-        counts = Counter(case.label for case in self.cases)
-        sizes = ", ".join(f"{counts[index]} {name}" for index, name in enumerate(self.classes))
-        positive = f" The positive class is {self.classes[1]}." if len(self.classes) == 2 else ""
-        bags = f"{len(self.cases)} labelled bags: {sizes}.{positive}"
+        counts = Counter(case.stratum for case in self.cases)
+        sizes = ", ".join(f"{counts[index]} {n}" for index, n in enumerate(self.target.strata))
+        bags = f"{len(self.cases)} labelled bags: {sizes}. {self.target.describe()}".strip()
         unknown = set(self.cohort.without_patient)
         known = {case.patient for case in self.cases if case.slides[0] not in unknown}
         if not known:
@@ -51,6 +56,11 @@ class Plan:
         if unchecked := sum(case.slides[0] in unknown for case in self.cases):
             leakage += f" {unchecked} slides have no patient id, and could not be checked."
         return [bags, leakage]
+
+    def log_summary(self) -> None:
+        """Log what `describe` says."""
+        for line in self.describe():
+            log.info("%s", line)
 
     def _check_leakage(self) -> int:
         """Refuse a leak in any member of any fold, and return the number of members checked."""
@@ -72,15 +82,15 @@ def plan(
 def split(cohort: Cohort, splitting: Splitting, lost: Collection[str]) -> Plan:
     """Split a cohort, leaving the `lost` slides out."""
     classes = order_classes(cohort, splitting.positive)
-    lost = set(lost)
+    target, lost = Classes(classes), set(lost)
     usable = {slide: entry for slide, entry in cohort.labelled.items() if slide not in lost}
     if not usable:
         raise InputError("No labelled slide can be used. `wsimil status` or `check` says why.")
-    cases = make_cases(usable, classes, splitting)
+    cases = make_cases(usable, target, splitting)
     given = match_splits(splitting.splits, cases, cohort.slide_ids)
     warnings = [*given.warnings, *_lookalike_warnings(cases, splitting)]
     try:
-        folds = make_folds(cases, classes, splitting, given)
+        folds = make_folds(cases, target.strata, splitting, given)
     except InputError as error:  # ids that were left out are often the cause
         raise InputError(" ".join([str(error), *warnings])) from None
     if len(classes) == 2 and not splitting.positive and not order_pair(classes)[1]:
@@ -92,11 +102,11 @@ def split(cohort: Cohort, splitting: Splitting, lost: Collection[str]) -> Plan:
         )
     return Plan(
         cohort=cohort,
-        classes=classes,
+        target=target,
         cases=cases,
         folds=folds,
         group_by=splitting.group_by,
-        warnings=warnings,
+        warnings=[*(warning(WarningKind.LABELS, text) for text in warnings), *cohort.warnings],
     )
 
 

@@ -31,11 +31,11 @@ class Fold:
         return sorted({index for member in self.members for part in member for index in part})
 
 
-def deal(labels: Sequence[int], groups: Sequence[str], folds: int, seed: int) -> list[int]:
+def deal(strata: Sequence[int], groups: Sequence[str], folds: int, seed: int) -> list[int]:
     """Return each case's fold. Groups stay whole, and every class is spread evenly."""
     names, group_of = np.unique(groups, return_inverse=True)
-    counts = np.zeros((len(names), max(labels) + 1))
-    np.add.at(counts, (group_of, np.asarray(labels)), 1)
+    counts = np.zeros((len(names), max(strata) + 1))
+    np.add.at(counts, (group_of, np.asarray(strata)), 1)
     shares = counts / counts.sum(0).clip(min=1)
     shuffled = np.random.default_rng(seed).permutation(len(names))
     held, fold_of = np.zeros((folds, counts.shape[1])), np.zeros(len(names), int)
@@ -68,7 +68,10 @@ def make_folds(
         outer = _dealt(cases, classes, splitting)
     for name, parts in outer.items():
         refuse_leaks(name, parts, cases, splitting.group_by)
-    return [_with_members(name, parts, cases, classes, splitting) for name, parts in outer.items()]
+    return [
+        _with_members(name, parts, cases, classes=classes, splitting=splitting)
+        for name, parts in outer.items()
+    ]
 
 
 def _rotate(folds: Sequence[str]) -> dict[str, Parts]:
@@ -83,7 +86,7 @@ def _rotate(folds: Sequence[str]) -> dict[str, Parts]:
 
 
 def _patients(cases: Sequence[Case], among: Sequence[int], classes: int) -> list[int]:
-    return [len({cases[i].patient for i in among if cases[i].label == c}) for c in range(classes)]
+    return [len({cases[i].patient for i in among if cases[i].stratum == c}) for c in range(classes)]
 
 
 def _dealt(cases: Sequence[Case], classes: Sequence[str], splitting: Splitting) -> dict[str, Parts]:
@@ -92,7 +95,7 @@ def _dealt(cases: Sequence[Case], classes: Sequence[str], splitting: Splitting) 
         common = [name for c, name in enumerate(classes) if c not in rare]
         too_rare = (
             f"Class '{classes[c]}' has {counts[c]} patient{'s' * (counts[c] != 1)} "
-            f"({some((case.id for case in cases if case.label == c), 3) or 'none can be used'}), "
+            f"({some((case.id for case in cases if case.stratum == c), 3) or 'none can be used'}), "
             f"too few for {folds} folds.{suggestion(classes[c], common)}"
             for c in rare[:_RARE_NAMED]
         )
@@ -105,7 +108,7 @@ def _dealt(cases: Sequence[Case], classes: Sequence[str], splitting: Splitting) 
     if (sites := len(set(groups))) < folds:
         remedy = f"Use --folds {sites}" if sites > 1 else "Group by patient"
         raise InputError(f"There are {sites} sites, too few for {folds} folds. {remedy}.")
-    dealt = deal([case.label for case in cases], groups, folds, splitting.seed)
+    dealt = deal([case.stratum for case in cases], groups, folds, splitting.seed)
     return _rotate([str(fold) for fold in dealt])
 
 
@@ -123,7 +126,7 @@ def _from_column(cases: Sequence[Case], column: str) -> dict[str, Parts]:
 
 
 def _with_members(
-    name: str, parts: Parts, cases: Sequence[Case], classes: Sequence[str], splitting: Splitting
+    name: str, parts: Parts, cases: Sequence[Case], *, classes: Sequence[str], splitting: Splitting
 ) -> Fold:
     train, val, test = (parts[part] for part in PARTS)
     if not test:
@@ -140,9 +143,9 @@ def _with_members(
     if val:
         return Fold(name, test, [(train, val)] * splitting.inner_folds)
     count = min(splitting.inner_folds, *_patients(cases, train, len(classes)))
-    labels, patients = [cases[i].label for i in train], [cases[i].patient for i in train]
+    strata, patients = [cases[i].stratum for i in train], [cases[i].patient for i in train]
     inner = defaultdict(list)
-    for index, fold in zip(train, deal(labels, patients, count, splitting.seed + 1), strict=True):
+    for index, fold in zip(train, deal(strata, patients, count, splitting.seed + 1), strict=True):
         inner[fold].append(index)
     members = [(sorted(set(train) - set(inner[fold])), inner[fold]) for fold in sorted(inner)]
     return Fold(name, test, members)

@@ -21,7 +21,7 @@ from wsimil.embedding.presets import PRESETS, Preset, find_preset
 from wsimil.embedding.weights import Mismatch, is_classifier, is_cut_off, recording_mismatch
 from wsimil.errors import InputError, SlideError, some, suggestion
 from wsimil.files import digest
-from wsimil.store.records import EncoderCard
+from wsimil.recipe import EncoderSpec
 
 _LAYERS = {"SwiGLUPacked": SwiGLUPacked, "SiLU": nn.SiLU}
 _OFFLINE = (
@@ -115,7 +115,7 @@ def create(source: str, *, pretrained: bool, classes: int = 0) -> Any:
 
 def load_encoder(
     source: str, weights: str | None, stage: int | None
-) -> tuple[Encoder, EncoderCard]:
+) -> tuple[Encoder, EncoderSpec]:
     """Return an encoder in float32 on the CPU, and its identity."""
     with recording_mismatch() as mismatch:
         model = create(source, pretrained=weights is None)
@@ -131,7 +131,7 @@ def load_encoder(
     preset = encoder.preset
     identity = digest(hashed.hexdigest(), preset.input_px, preset.crop_px, preset.mean, preset.std)
     cut = "" if encoder.stage is None else f"-stage{encoder.stage}"
-    return encoder, EncoderCard(
+    return encoder, EncoderSpec(
         name=f"{re.sub(r'[^A-Za-z0-9_]', '_', encoder.architecture)}{cut}-{identity[:8]}",
         width=encoder(encoder.probe()[:1]).shape[1],
         source=source,
@@ -194,12 +194,12 @@ def _refuse_mismatch(mismatch: Mismatch, source: str, weights: str | None) -> No
         )
 
 
-def load_as(card: EncoderCard) -> Encoder:
+def load_as(spec: EncoderSpec) -> Encoder:
     """Load the encoder that made some features, and check that its weights have not changed."""
-    encoder, found = load_encoder(card.source or card.name, card.weights, card.stage)
-    if found.name != card.name:
+    encoder, found = load_encoder(spec.source or spec.name, spec.weights, spec.stage)
+    if found.name != spec.name:
         raise SlideError(
-            f"the weights of {card.source} on this worker are {found.name}, not {card.name}. "
+            f"the weights of {spec.source} on this worker are {found.name}, not {spec.name}. "
             "Run `wsimil fetch`, or give the right file with --weights."
         )
     return encoder

@@ -13,8 +13,8 @@ from wsimil.embedding.timing import Clock
 from wsimil.errors import SlideError, WsimilError
 from wsimil.geometry import Pixels
 from wsimil.models.hardware import cpu_has_bf16
+from wsimil.recipe import EncoderSpec
 from wsimil.settings import Inference
-from wsimil.store.records import EncoderCard
 
 _CPU_JOB = 8
 _loading = threading.Lock()
@@ -37,14 +37,14 @@ class Loaded(NamedTuple):
     note: str
 
 
-def load_engine(card: EncoderCard, inference: Inference, device: str, cores: int) -> Loaded:
+def load_engine(spec: EncoderSpec, inference: Inference, device: str, cores: int) -> Loaded:
     """Return the fastest engine that keeps the features, for `device`: 'cpu' or 'cuda'."""
     with _loading:
-        return _load(card, inference, device, cores)
+        return _load(spec, inference, device, cores)
 
 
 @lru_cache(maxsize=8)
-def _load(card: EncoderCard, inference: Inference, device: str, cores: int) -> Loaded:
+def _load(spec: EncoderSpec, inference: Inference, device: str, cores: int) -> Loaded:
     torch.set_num_threads(1)  # each thread works on its own batch, which beats sharing one
     precision: str = inference.precision
     if precision == "auto":
@@ -52,29 +52,29 @@ def _load(card: EncoderCard, inference: Inference, device: str, cores: int) -> L
     why_not = ""
     if inference.engine != "torch" and (device == "cpu" or inference.engine == "openvino"):
         try:
-            engine = _openvino(card, precision, cores)
+            engine = _openvino(spec, precision, cores)
             return Loaded(
-                engine, _CPU_JOB, f"{card.name} runs in OpenVINO, {precision}, on the CPU."
+                engine, _CPU_JOB, f"{spec.name} runs in OpenVINO, {precision}, on the CPU."
             )
         except WsimilError:
             raise
         except Exception as error:  # a conversion can fail in any way, and torch is still right
             why_not = f" OpenVINO cannot take it: {' '.join(str(error).split())[:200]}."
             if inference.engine == "openvino":
-                raise SlideError(f"{card.name}:{why_not} Use --engine torch.") from error
+                raise SlideError(f"{spec.name}:{why_not} Use --engine torch.") from error
 
     from wsimil.embedding.encoder import load_as
     from wsimil.embedding.torch_engine import TorchEngine
 
     return Loaded(
-        TorchEngine(load_as(card), device, precision, cores, inference.batch_size),
+        TorchEngine(load_as(spec), device, precision, cores, inference.batch_size),
         inference.batch_size if device == "cuda" else _CPU_JOB,
-        f"{card.name} runs in torch, {precision}, on the {'GPU' if device == 'cuda' else 'CPU'}."
+        f"{spec.name} runs in torch, {precision}, on the {'GPU' if device == 'cuda' else 'CPU'}."
         + why_not,
     )
 
 
-def _openvino(card: EncoderCard, precision: str, cores: int) -> Engine:
+def _openvino(spec: EncoderSpec, precision: str, cores: int) -> Engine:
     if not find_spec("openvino"):
         raise RuntimeError("it is not installed")
     if precision == "fp16":
@@ -82,4 +82,4 @@ def _openvino(card: EncoderCard, precision: str, cores: int) -> Engine:
 
     from wsimil.embedding.openvino_engine import OpenVinoEngine
 
-    return OpenVinoEngine(card, precision, cores)
+    return OpenVinoEngine(spec, precision, cores)

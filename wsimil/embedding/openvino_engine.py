@@ -11,11 +11,11 @@ import torch
 from filelock import FileLock
 from numpy.typing import NDArray
 
-from wsimil.embedding.cards import cache_folder
 from wsimil.embedding.pixels import resized
+from wsimil.embedding.specs import cache_folder
 from wsimil.embedding.timing import Clock
 from wsimil.geometry import Pixels
-from wsimil.store.records import EncoderCard
+from wsimil.recipe import EncoderSpec
 
 # OpenVINO reports its use through this package, from the moment it is imported. With the import
 # blocked it takes its own stub, which does nothing. A test watches every socket to prove it.
@@ -24,10 +24,10 @@ sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 import openvino as ov
 
 
-def _convert(card: EncoderCard, path: Path) -> None:
+def _convert(spec: EncoderSpec, path: Path) -> None:
     from wsimil.embedding.encoder import load_as
 
-    encoder = load_as(card)
+    encoder = load_as(spec)
     probe = encoder.probe()
     with warnings.catch_warnings(action="ignore"):  # the exporter's, about torch's own insides
         exported = torch.export.export(encoder, (probe[:1],))
@@ -44,12 +44,12 @@ def _convert(card: EncoderCard, path: Path) -> None:
     ov.save_model(model, path, compress_to_fp16=False)
 
 
-def _converted(card: EncoderCard) -> Path:
-    folder = cache_folder() / "openvino" / f"{card.name}-{ov.__version__.partition('-')[0]}"
+def _converted(spec: EncoderSpec) -> Path:
+    folder = cache_folder() / "openvino" / f"{spec.name}-{ov.__version__.partition('-')[0]}"
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock"):
         if not (folder / "whole").exists():
-            _convert(card, folder / "model.xml")
+            _convert(spec, folder / "model.xml")
             (folder / "whole").touch()
     return folder / "model.xml"
 
@@ -59,7 +59,7 @@ class OpenVinoEngine:
 
     name = "openvino"
 
-    def __init__(self, card: EncoderCard, precision: str, cores: int) -> None:
+    def __init__(self, spec: EncoderSpec, precision: str, cores: int) -> None:
         self.precision = precision
         options = {
             "INFERENCE_PRECISION_HINT": {"fp32": "f32", "bf16": "bf16"}[precision],
@@ -68,7 +68,7 @@ class OpenVinoEngine:
             "ENABLE_CPU_PINNING": False,  # two workers on a node would pin the same cores
             "ENABLE_HYPER_THREADING": True,
         }
-        compiled = ov.Core().compile_model(_converted(card), "CPU", options)
+        compiled = ov.Core().compile_model(_converted(spec), "CPU", options)
         self._px = compiled.input().shape[1]
         self._requests: SimpleQueue[Any] = SimpleQueue()
         for _ in range(cores):

@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 from wsimil.embedding.engines import Loaded
 from wsimil.embedding.pixels import sharpness
 from wsimil.embedding.timing import Clock
-from wsimil.slides.tiles import OpenSlideReader
+from wsimil.slides.tiles import TileReader
 
 _JOB_BYTES = 2**27
 
 
 class Encoded(NamedTuple):
-    """Some rows of a slide."""
+    """The features of some consecutive tiles of a slide."""
 
     rows: range
     features: list[NDArray[np.float32]]
@@ -35,7 +35,12 @@ def _threads(count: int) -> ThreadPoolExecutor:
 
 
 def encode_tiles(
-    reader: OpenSlideReader, engines: Sequence[Loaded], cores: int, tile_um: float, min_focus: float
+    reader: TileReader,
+    engines: Sequence[Loaded],
+    *,
+    cores: int,
+    tile_um: float,
+    min_focus: float,
 ) -> Generator[Encoded, None, None]:
     """Yield every tile's features. Each tile is read once, whatever the number of engines."""
 

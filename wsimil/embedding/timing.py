@@ -21,7 +21,7 @@ class Clock(Counter[str]):
             self[name] += round(1000 * (time.perf_counter() - start))
 
 
-def account(clock: Counter[str], *, on_gpu: bool) -> str:
+def explain_time(clock: Counter[str], *, on_gpu: bool) -> str:
     """Say how long each step took, and what would help."""
     times = ", ".join(f"{step} {clock[step] / 1000:.1f} s" for step in STEPS)
     slowest = max((step for step in STEPS if step != "waiting"), key=lambda step: clock[step])

@@ -8,15 +8,16 @@ from wsimil.exchange.placing import SlideHints, place_tiles
 from wsimil.exchange.reading import SlideFeatures, open_features
 from wsimil.files import digest
 from wsimil.geometry import Coords
-from wsimil.store.records import EncoderCard, FeatureRecord, SlideRecord
+from wsimil.recipe import EncoderSpec
+from wsimil.store.records import FeatureRecord, SlideRecord
 from wsimil.store.store import Store
 
 
 def import_slide(
-    store: Store, slide_id: str, *, file: FeatureFile, encoder: EncoderCard, hints: SlideHints
+    store: Store, slide_id: str, *, file: FeatureFile, encoder: EncoderSpec, hints: SlideHints
 ) -> None:
     """Bring the store up to date with one slide's files."""
-    with store.ledger.claim(slide_id, lambda: None), open_features(file) as found:
+    with store.work_log.claim(slide_id, lambda: None), open_features(file) as found:
         earlier = store.slide(slide_id)
         record, coords = place_tiles(found, hints, earlier)
         if earlier and _has_same_tiles(store, slide_id, record, coords):
@@ -44,7 +45,7 @@ def _has_same_tiles(
     return store.is_intact(slide_id) and np.array_equal(store.coords(slide_id), coords)
 
 
-def _copy_features(store: Store, slide_id: str, found: SlideFeatures, encoder: EncoderCard) -> None:
+def _copy_features(store: Store, slide_id: str, found: SlideFeatures, encoder: EncoderSpec) -> None:
     stat = found.path.stat()
     version = digest(found.path, stat.st_size, stat.st_mtime_ns)
     held = store.features(slide_id, encoder.name)

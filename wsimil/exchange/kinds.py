@@ -12,21 +12,21 @@ from wsimil.exchange.attributes import STAMP_1_DEFAULT_UM
 from wsimil.exchange.find import FeatureFile
 from wsimil.exchange.reading import open_features
 from wsimil.files import name_problem
+from wsimil.recipe import EncoderSpec, describe_tiling
 from wsimil.settings import Tiling
-from wsimil.store.records import EncoderCard
-from wsimil.store.store import Store, describe
+from wsimil.store.store import Store
 
 
 @dataclass(frozen=True, kw_only=True)
 class FeatureKind:
     """What all slides of an import must share."""
 
-    encoder: EncoderCard
+    encoder: EncoderSpec
     tiling: Tiling | None = None
     is_stamp_1: bool = field(default=False, compare=False)
 
     def __str__(self) -> str:
-        size = describe(self.tiling) if self.tiling else self.encoder.tiles
+        size = describe_tiling(self.tiling) if self.tiling else self.encoder.tiles
         tiles = f", {size}" if size else ""
         return f"{self.encoder.name} ({self.encoder.width} values{tiles})"
 
@@ -68,7 +68,7 @@ def _read_kind(file: FeatureFile, name: str | None) -> FeatureKind:
     encoder = exported.features.encoder if exported else None
     if encoder is None or encoder.width != width or name not in (None, encoder.name):
         name = name or re.sub(r"[^\w.-]|^\.", "_", found.encoder or "imported")
-        encoder = EncoderCard(name=name, width=width, tiles=geometry.description)
+        encoder = EncoderSpec(name=name, width=width, tiles=geometry.description)
     if problem := name_problem(encoder.name):
         raise SlideError(
             f"The encoder's name in {file.path} cannot be used: {problem}. Give one with --encoder."
@@ -80,7 +80,7 @@ def _read_kind(file: FeatureFile, name: str | None) -> FeatureKind:
     )
 
 
-def prepare_store(out: Path, kind: FeatureKind) -> tuple[Store, EncoderCard]:
+def prepare_store(out: Path, kind: FeatureKind) -> tuple[Store, EncoderSpec]:
     """Open or create a store for features of this kind. Also returns the encoder to record."""
     store = Store.prepare(out, kind.tiling, imported=True)
     held = store.encoders().get(kind.encoder.name, kind.encoder)

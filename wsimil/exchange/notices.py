@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
 from wsimil.errors import counted, some
-from wsimil.store.records import EncoderCard, SlideRecord
+from wsimil.recipe import EncoderSpec
+from wsimil.store.records import SlideRecord
 from wsimil.store.store import Store
 
 _SAME_SIZE = 1.1
@@ -13,7 +14,7 @@ _SAME_SIZE = 1.1
 _Records = Mapping[str, SlideRecord]
 
 
-def import_warnings(store: Store, imported: Collection[str], encoder: EncoderCard) -> list[str]:
+def import_warnings(store: Store, imported: Collection[str], encoder: EncoderSpec) -> list[str]:
     """Return the warnings about the `imported` slides, also as compared with the store's others."""
     records = {slide_id: record for slide_id in store.ids() if (record := store.slide(slide_id))}
     new = {slide_id: records[slide_id] for slide_id in imported if slide_id in records}
@@ -31,7 +32,7 @@ def slide_warnings(records: _Records) -> list[str]:
     return [f"{some(ids)}: {warning}." for warning, ids in slides.items()]
 
 
-def _mixed_sizes(records: _Records, encoder: EncoderCard) -> Iterator[str]:
+def _mixed_sizes(records: _Records, encoder: EncoderSpec) -> Iterator[str]:
     edges = {name: r.tile_px_level0 for name, r in records.items() if r.tile_px_level0}
     microns = {name: edge * mpp for name, edge in edges.items() if (mpp := records[name].mpp)}
     if sizes := _differing(microns, "µm"):
@@ -62,7 +63,7 @@ def _differing(sizes: Mapping[str, float], unit: str) -> str | None:
     return "; ".join(described)
 
 
-def _missing(records: _Records, encoder: EncoderCard) -> Iterator[str]:
+def _missing(records: _Records, encoder: EncoderSpec) -> Iterator[str]:
     placed = {name: record for name, record in records.items() if record.has_coords}
     vectors = [name for name, r in records.items() if name not in placed and r.n_tiles == 1]
     without_overlays = {

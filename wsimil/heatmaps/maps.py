@@ -5,16 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from wsimil.arrays import Floats
 from wsimil.errors import SlideError
 from wsimil.geometry import Pixels
-from wsimil.heatmaps.results import Values
 
 MEANINGS = {
     "score": "How much this tile, seen alone, looks like {name} to the model: from 0 to 1, on one "
     "scale for every slide. It is not a probability of disease.",
     "evidence": "How far this tile moved this slide's result: towards {name} (orange) or away from "
     "it (blue). The scale is the slide's own.",
-    "attention": "How much of the model's attention this tile had, whether it spoke for or "
+    "attention": "How much of the model's attention this tile had, whether its evidence was for or "
     "against. Every slide has a hottest tile, a normal one too.",
     "concept": "Where one of the patterns that the model learned to look for was found most. A "
     "concept has no name, and every slide has a hottest tile.",
@@ -43,18 +43,18 @@ _SIGNED = np.array(
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Map:
     """One value for each tile, and the scale that it is drawn on."""
 
     title: str
     meaning: str
-    values: Values
+    values: Floats
     low: float
     high: float
 
     @classmethod
-    def of(cls, columns: dict[str, Values], kind: str, name: str) -> "Map":
+    def of(cls, columns: dict[str, Floats], kind: str, name: str) -> "Map":
         """Return the map of this kind for the class `name`."""
         column = f"{kind}_{name}" if kind in ("score", "evidence") else kind
         if kind not in available(columns):
@@ -64,10 +64,13 @@ class Map:
         values, meaning = columns[column], MEANINGS[kind.partition("_")[0]].format(name=name)
         top = float(abs(values).max()) or 1.0
         if kind == "score":
-            return cls(f"Score for {name}", meaning, values, 0, 1)
+            return cls(title=f"Score for {name}", meaning=meaning, values=values, low=0, high=1)
         if kind == "evidence":
-            return cls(f"Evidence for {name}", meaning, values, -top, top)
-        return cls(kind.replace("_", " ").capitalize(), meaning, values, 0, top)
+            return cls(
+                title=f"Evidence for {name}", meaning=meaning, values=values, low=-top, high=top
+            )
+        title = kind.replace("_", " ").capitalize()
+        return cls(title=title, meaning=meaning, values=values, low=0, high=top)
 
     def colours(self, values: NDArray[np.floating], opacity: float = 1) -> Pixels:
         """Return RGBA for any array of values. NaN, where there is no tile, is transparent."""
@@ -80,7 +83,7 @@ class Map:
         return np.asarray(table.round().astype(np.uint8)[index])
 
 
-def available(columns: dict[str, Values]) -> list[str]:
+def available(columns: dict[str, Floats]) -> list[str]:
     """Return the kinds of map that a slide's table has."""
     return ["score", "evidence", "attention", *(c for c in columns if c.startswith("concept_"))]
 

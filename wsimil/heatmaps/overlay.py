@@ -15,8 +15,8 @@ from wsimil.files import atomic
 from wsimil.geometry import Box, Frame, Pixels
 from wsimil.heatmaps.maps import Map
 from wsimil.heatmaps.raster import paint, smoothed
-from wsimil.heatmaps.regions import Region
-from wsimil.heatmaps.results import Placed
+from wsimil.outputs.regions import Region
+from wsimil.outputs.tiles import PlacedTiles
 from wsimil.settings import Drawing
 
 _LONGEST_PX = 2000
@@ -36,15 +36,21 @@ def frame_for(box: Box, downsamples: Sequence[float]) -> Frame:
 
 
 def blend(
-    tissue: Pixels, frame: Frame, tiles: Placed, shown: Map, regions: Sequence[Region], how: Drawing
+    tissue: Pixels,
+    *,
+    frame: Frame,
+    tiles: PlacedTiles,
+    shown: Map,
+    regions: Sequence[Region],
+    drawing: Drawing,
 ) -> Image.Image:
     """Return the frame's tissue with the map and the regions on it."""
     values = paint(frame, tiles.coords, tiles.edge, shown.values)
-    values = smoothed(values, how.smoothing * tiles.edge / frame.downsample)
-    heat, picture = Image.fromarray(shown.colours(values, how.opacity)), Image.fromarray(tissue)
+    values = smoothed(values, drawing.smoothing * tiles.edge / frame.downsample)
+    heat, picture = Image.fromarray(shown.colours(values, drawing.opacity)), Image.fromarray(tissue)
     picture.paste(heat, mask=heat)
     draw, font = ImageDraw.Draw(picture), _font(30)
-    for region in regions if how.opacity else ():
+    for region in regions if drawing.opacity else ():
         # Drawn just outside, so that the line hides none of what it points to.
         around = region.shape.buffer(4 * frame.downsample, join_style="mitre")
         for colour, width in (("white", 5), (_INK, 3)):
@@ -59,19 +65,21 @@ def blend(
     return picture
 
 
-def write_overlay(
-    path: Path, picture: Image.Image, frame: Frame, shown: Map, mpp: float | None, caption: str
-) -> None:
-    """Write the picture at (0, 0), above its legend. The PNG's text records the frame."""
+def with_legend(
+    picture: Image.Image, *, frame: Frame, shown: Map, mpp: float | None, caption: str
+) -> Image.Image:
+    """Return a page with the picture at (0, 0), above its legend."""
     width = max(picture.width, _NARROWEST_PX)
     unit = width // 55
     page = Image.new("RGB", (width, picture.height + 7 * unit), "white")
     page.paste(picture)
     draw, font, top = ImageDraw.Draw(page), _font(0.85 * unit), picture.height + unit
-    draw.text((unit, top), _fitted(caption, font, width - 2 * unit), _INK, font)
+    draw.text((unit, top), _shortened(caption, font, width - 2 * unit), _INK, font)
 
     left, key_width, key_top = unit, 20 * unit, top + 3 * unit
-    draw.text((left, key_top - unit // 3), _fitted(shown.title, font, 30 * unit), _INK, font, "ld")
+    draw.text(
+        (left, key_top - unit // 3), _shortened(shown.title, font, 30 * unit), _INK, font, "ld"
+    )
     ramp = np.tile(np.linspace(shown.low, shown.high, key_width), (unit, 1))
     key = Image.fromarray(shown.colours(ramp))
     page.paste(key, (left, key_top), key)
@@ -87,6 +95,11 @@ def write_overlay(
     bar = (right - length / frame.downsample, key_top + 0.6 * unit, right - 1, key_top + unit)
     draw.rectangle(bar, _INK)
     draw.text((right, key_top + 1.2 * unit), words, _INK, font, "ra")
+    return page
+
+
+def write_overlay(path: Path, page: Image.Image, frame: Frame) -> None:
+    """Write the page. The PNG's text records the picture's frame."""
     text = PngImagePlugin.PngInfo()
     text.add_text("wsimil.frame", json.dumps(asdict(frame)))
     with atomic(path) as part:
@@ -103,7 +116,7 @@ def scale_bar(most_px: float, mpp: float | None) -> tuple[float, str]:
     return length / mpp, f"{length / 1000:g} mm" if length >= 1000 else f"{length:g} µm"
 
 
-def _fitted(text: str, font: ImageFont.FreeTypeFont, width: float) -> str:
+def _shortened(text: str, font: ImageFont.FreeTypeFont, width: float) -> str:
     text = " ".join(text.split())
     while font.getlength(text) > width:
         text = f"…{text[2:]}"

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -15,14 +16,14 @@ from wsimil.files import atomic
 from wsimil.geometry import Frame
 from wsimil.heatmaps.maps import Map
 from wsimil.heatmaps.raster import paint, smoothed
-from wsimil.heatmaps.regions import Region
-from wsimil.heatmaps.results import Placed
+from wsimil.outputs.regions import Region
+from wsimil.outputs.tiles import PlacedTiles
 
 _TILE_PX = 256
 _LONGEST_PX = 4096
 
 
-def plane_frame(tiles: Placed) -> Frame:
+def plane_frame(tiles: PlacedTiles) -> Frame:
     """Return a frame over the plane, at a power of two that gives a tile 16 px if it can."""
     longest = max(tiles.plane.width, tiles.plane.height)
     power = max(
@@ -31,13 +32,17 @@ def plane_frame(tiles: Placed) -> Frame:
     return Frame.covering(tiles.plane.whole, 2**power)
 
 
-def _levels(tiles: Placed, shown: Map, frame: Frame, smoothing: float) -> Iterator[NDArray[Any]]:
+def _levels(
+    tiles: PlacedTiles, shown: Map, frame: Frame, smoothing: float
+) -> Iterator[NDArray[Any]]:
     while True:
         picture = paint(frame, tiles.coords, tiles.edge, shown.values)
         yield smoothed(picture, smoothing * tiles.edge / frame.downsample)
         if max(frame.width, frame.height) <= 2 * _TILE_PX or min(frame.width, frame.height) < 2:
             return
-        frame = Frame(0, 0, frame.downsample * 2, frame.width // 2, frame.height // 2)
+        frame = replace(
+            frame, downsample=frame.downsample * 2, width=frame.width // 2, height=frame.height // 2
+        )
 
 
 def _write(path: Path, levels: Iterator[NDArray[Any]], mpp: float | None, **options: Any) -> None:
@@ -52,7 +57,7 @@ def _write(path: Path, levels: Iterator[NDArray[Any]], mpp: float | None, **opti
             )
 
 
-def write_heatmap(path: Path, tiles: Placed, shown: Map, smoothing: float) -> None:
+def write_heatmap(path: Path, tiles: PlacedTiles, shown: Map, smoothing: float) -> None:
     """Write the map's colours as RGBA, transparent where nothing shows."""
     frame = plane_frame(tiles)
     _write(
@@ -66,7 +71,7 @@ def write_heatmap(path: Path, tiles: Placed, shown: Map, smoothing: float) -> No
     )
 
 
-def write_likelihood_map(path: Path, tiles: Placed, shown: Map, smoothing: float) -> None:
+def write_likelihood_map(path: Path, tiles: PlacedTiles, shown: Map, smoothing: float) -> None:
     """Write the map from 0 to 1, as ASAP needs it.
 
     ASAP finds the scale by whole-number division, and draws nothing unless both axes agree. It
@@ -75,7 +80,8 @@ def write_likelihood_map(path: Path, tiles: Placed, shown: Map, smoothing: float
     width, height, scale = tiles.plane.width, tiles.plane.height, int(plane_frame(tiles).downsample)
     while any(edge // max(1, edge // scale) != scale for edge in (width, height)):
         scale //= 2
-    levels = _levels(tiles, shown, Frame(0, 0, scale, width // scale, height // scale), smoothing)
+    frame = Frame(x=0, y=0, downsample=scale, width=width // scale, height=height // scale)
+    levels = _levels(tiles, shown, frame, smoothing)
     unit = (np.nan_to_num((x - shown.low) / (shown.high - shown.low)) for x in levels)
     _write(path, unit, tiles.plane.mpp and tiles.plane.mpp * scale, compression="lzw")
 

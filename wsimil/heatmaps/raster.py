@@ -5,13 +5,13 @@ from numpy.typing import NDArray
 from scipy import ndimage, sparse
 from scipy.spatial import KDTree
 
+from wsimil.arrays import Floats
 from wsimil.geometry import Coords, Frame
-from wsimil.heatmaps.results import Values
 
 _STRIP_ROWS = 256
 
 
-def paint(frame: Frame, coords: Coords, edge: int, values: Values) -> NDArray[np.float32]:
+def paint(frame: Frame, coords: Coords, edge: int, values: Floats) -> NDArray[np.float32]:
     """Return the mean value of the tiles over each pixel, and NaN where there is none."""
     first, past = frame.spans(coords, edge)
     picture = np.full((frame.height, frame.width), np.nan, np.float32)
@@ -26,7 +26,7 @@ def paint(frame: Frame, coords: Coords, edge: int, values: Values) -> NDArray[np
     return picture
 
 
-def _sums(box: tuple[Coords, ...], weights: Values, shape: tuple[int, ...]) -> Values:
+def _sums(box: tuple[Coords, ...], weights: Floats, shape: tuple[int, ...]) -> Floats:
     """Add up rectangles by marking their corners, in time that does not grow with their size."""
     x0, y0, x1, y1 = box
     corners = (np.r_[y0, y1, y0, y1], np.r_[x0, x1, x1, x0])

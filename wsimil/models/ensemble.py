@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from wsimil.models.network import Chunks, Network
+from wsimil.models.bag_model import BagModel, Chunks
 
 _CHUNK_ROWS = 8192
 
@@ -39,7 +39,7 @@ class Member:
     Its logits are calibrated as `scale * logits + shift`.
     """
 
-    network: Network
+    network: BagModel
     mean: Tensor | float = 0.0
     std: Tensor | float = 1.0
     weight: float = 1.0
@@ -79,8 +79,8 @@ class Ensemble:
         """Return the class probabilities, (C,)."""
         total = torch.zeros(())
         for member, weight in zip(self.members, self._weights, strict=True):
-            pooled = member.network.summarise_chunks(member.standardised(bag))
-            total = total + weight * (member.scale * member.network.classify(pooled) + member.shift)
+            outputs = member.network.run_chunks(member.standardised(bag)).outputs
+            total = total + weight * (member.scale * outputs + member.shift)
             tick()
         return self._probabilities(total)[0]
 
@@ -90,49 +90,25 @@ class Ensemble:
         outputs = alone = attention = evidence = bias = torch.zeros(())
         concepts = None
         for member, weight in zip(self.members, self._weights, strict=True):
-            own = _explain(member.network, member.standardised(bag))
-            outputs = outputs + weight * (member.scale * own.outputs + member.shift)
-            alone = alone + weight * (member.scale * own.alone + member.shift)
-            bias = bias + weight * (member.scale * member.network.bias() + member.shift)
-            evidence = evidence + weight * member.scale * own.evidence
-            attention = attention + weight * own.attention
-            concepts = own.concepts if concepts is None else concepts
+            maps = member.network.tile_maps(member.standardised(bag))
+            outputs = outputs + weight * (member.scale * maps.outputs + member.shift)
+            alone = alone + weight * (member.scale * maps.alone + member.shift)
+            bias = bias + weight * (member.scale * maps.bias + member.shift)
+            evidence = evidence + weight * member.scale * maps.evidence
+            attention = attention + weight * maps.attention
+            concepts = maps.concepts if concepts is None else concepts
             tick()
-        probabilities, score = self._probabilities(outputs), self._probabilities(alone)
         return Explanation(
-            probabilities, outputs.mean(0), bias, attention, score, evidence, concepts
+            probabilities=self._probabilities(outputs),
+            logit=outputs.mean(0),
+            bias=bias,
+            attention=attention,
+            score=self._probabilities(alone),
+            evidence=evidence,
+            concepts=concepts,
         )
 
 
-class _Own(NamedTuple):
-    outputs: Tensor
-    alone: Tensor
-    attention: Tensor
-    evidence: Tensor
-    concepts: Tensor | None
-
-
-def _explain(network: Network, chunks: Chunks) -> _Own:
-    # A tile's share is known only once the whole bag is pooled, so a large bag is read twice.
-    held = network.instances(chunks[0]()[None]) if len(chunks) == 1 else None
-    bags = network.summarise(held) if held else network.summarise_chunks(chunks)
-    size = int(bags[0].size)
-    whole: list[Tensor] = []
-    start = 0
-    for load in chunks:
-        instances = held or network.instances(load()[None])
-        alone = network.classify(network.summarise([h.transpose(0, 1) for h in instances]))
-        found = [*network.attribute(instances, bags), network.concepts(instances, bags)]
-        parts = [alone, *(part[0] for part in found if part is not None)]
-        # Filled in place: a list of the chunks' results can pin gigabytes of freed heap.
-        whole = whole or [part.new_empty(size, *part.shape[1:]) for part in parts]
-        for out, part in zip(whole, parts, strict=True):
-            out[start : start + len(part)] = part
-        start += len(alone)
-    alone, attention, evidence, *concepts = whole
-    return _Own(network.classify(bags)[0], alone, attention, evidence, next(iter(concepts), None))
-
-
-def explain(network: Network, bag: Tensor | Chunks) -> Explanation:
+def explain(network: BagModel, bag: Tensor | Chunks) -> Explanation:
     """Explain one network's prediction for a bag, (K, D). Call `network.eval()` first."""
     return Ensemble([Member(network)]).explain(bag)

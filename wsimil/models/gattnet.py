@@ -32,8 +32,8 @@ class GAttNet(Network):
         self.similarity = similarity
         self._cosine = pooling.similarity
 
-    def bag_loss(self, bags: list[Summary], labels: Tensor) -> Tensor:
-        return super().bag_loss(bags, labels) + self.similarity * self._cosine(bags[0])
+    def extra_loss(self, bags: list[Summary]) -> Tensor:
+        return self.similarity * self._cosine(bags[0])
 
     def concepts(self, instances: list[Tensor], bags: list[Summary]) -> Tensor:
         return self.poolings[0].shares(instances[0], bags[0])

@@ -46,9 +46,10 @@ class InstanceNet(Network):
         p = outputs[..., 0, :].clamp(min=_TINY)
         return p / p.sum(-1, keepdim=True)
 
-    def bag_loss(self, bags: list[Summary], labels: Tensor) -> Tensor:
+    def class_loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
         # Squeezed rather than clamped, so that a confident mistake keeps a gradient.
-        p = self.poolings[0].finish(bags[0]).clamp(0, 1) * (1 - 2 * _TINY) + _TINY
+        pooled = outputs[:, 0, 1:] if self.binary else outputs[:, 0]
+        p = pooled.clamp(0, 1) * (1 - 2 * _TINY) + _TINY
         truth = labels[:, None] if self.binary else nn.functional.one_hot(labels, p.shape[1])
         return nn.functional.binary_cross_entropy(p, truth.to(p.dtype), reduction="none").sum(1)
 

@@ -2,17 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from wsimil.models.bag_model import BagModel, BagOutputs, Chunks, TileMaps
 from wsimil.models.layers import Head, Trunk, widened
 from wsimil.models.pooling import Pooling, Summary, zero_padded
-
-Chunks = Sequence[Callable[[], Tensor]]
-"""One bag, as functions that each load some of its rows, (rows, D)."""
 
 
 class Attribution(NamedTuple):
@@ -24,15 +22,15 @@ class Attribution(NamedTuple):
     """(B, K, C)"""
 
 
-class Network(nn.Module):
+class Network(BagModel):
     """A multiple-instance network: bags (B, K, D) in, class probabilities (B, C) out.
 
-    `mask`, (B, K), is False where a bag is padded. Train with `loss`. As it stands, this class
+    `mask`, (B, K), is False where a bag is padded. Train with `loss`. By default, this class
     pools the last layers of its trunk, one pooling and one linear head for each.
     """
 
-    linear: ClassVar[bool] = True
-    """Whether `classify` gives logits, which can be calibrated and blended with other networks."""
+    chunkable = True
+    additive = True
 
     def __init__(
         self, trunk: Trunk, poolings: Sequence[Pooling], heads: Sequence[nn.Module], dropout: float
@@ -45,12 +43,48 @@ class Network(nn.Module):
         self.poolings = list(poolings)
         self.heads = [head for head in heads if isinstance(head, Head)]
 
-    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
-        return self.probabilities(self.classify(self.summarise(self.instances(x, mask), mask)))
+    def run(self, x: Tensor, mask: Tensor | None = None) -> BagOutputs:
+        return self._outputs(self.summarise(self.instances(x, mask), mask))
 
-    def loss(self, x: Tensor, labels: Tensor, mask: Tensor | None = None) -> Tensor:
-        """Return each bag's loss, (B,), for class indices `labels`, (B,)."""
-        return self.bag_loss(self.summarise(self.instances(x, mask), mask), labels)
+    def run_chunks(self, chunks: Chunks) -> BagOutputs:
+        return self._outputs(self.summarise_chunks(chunks))
+
+    def _outputs(self, bags: list[Summary]) -> BagOutputs:
+        return BagOutputs(outputs=self.classify(bags), extra_loss=self.extra_loss(bags))
+
+    def run_subsets(self, chunks: Chunks, subsets: Sequence[Tensor]) -> Tensor:
+        """Embed each tile once, and pool each subset of them."""
+        embedded = [self.instances(load()[None]) for load in chunks]
+        instances = [torch.cat(layer, 1) for layer in zip(*embedded, strict=True)]
+        pooled = (self.summarise([h[:, rows] for h in instances]) for rows in subsets)
+        return torch.cat([self.classify(bags) for bags in pooled])
+
+    def tile_maps(self, chunks: Chunks) -> TileMaps:
+        # A tile's share is known only once the whole bag is pooled, so a large bag is read twice.
+        cached = self.instances(chunks[0]()[None]) if len(chunks) == 1 else None
+        bags = self.summarise(cached) if cached else self.summarise_chunks(chunks)
+        size = int(bags[0].size)
+        maps: list[Tensor] = []
+        start = 0
+        for load in chunks:
+            instances = cached or self.instances(load()[None])
+            alone = self.classify(self.summarise([h.transpose(0, 1) for h in instances]))
+            attributed = [*self.attribute(instances, bags), self.concepts(instances, bags)]
+            parts = [alone, *(part[0] for part in attributed if part is not None)]
+            # Filled in place: a list of the chunks' results can pin gigabytes of freed heap.
+            maps = maps or [part.new_empty(size, *part.shape[1:]) for part in parts]
+            for whole, part in zip(maps, parts, strict=True):
+                whole[start : start + len(part)] = part
+            start += len(alone)
+        alone, attention, evidence, *concepts = maps
+        return TileMaps(
+            outputs=self.classify(bags)[0],
+            alone=alone,
+            attention=attention,
+            evidence=evidence,
+            bias=self.bias(),
+            concepts=concepts[0] if concepts else None,
+        )
 
     def instances(self, x: Tensor, mask: Tensor | None = None) -> list[Tensor]:
         """Return what each pooling is given, (B, K, width)."""
@@ -92,14 +126,13 @@ class Network(nn.Module):
         parts = zip(self.heads, self.poolings, bags, strict=True)
         return torch.stack([head(pool.finish(bag)) for head, pool, bag in parts], 1)
 
-    def probabilities(self, outputs: Tensor) -> Tensor:
-        """Turn the result of `classify` into probabilities, (B, C): the mean over the heads."""
-        return outputs.softmax(-1).mean(-2)
+    def extra_loss(self, bags: list[Summary]) -> Tensor | float:
+        """Return the network's own term of the loss for pooled bags, (B,)."""
+        return 0.0
 
     def bag_loss(self, bags: list[Summary], labels: Tensor) -> Tensor:
-        """Return the cross-entropy of pooled bags, summed over the heads, (B,)."""
-        log_p = self.classify(bags).log_softmax(2).sum(1)
-        return -log_p.gather(1, labels[:, None])[:, 0]
+        """Return the classification loss of pooled bags, (B,)."""
+        return self.class_loss(self.classify(bags), labels) + self.extra_loss(bags)
 
     def attribute(self, instances: list[Tensor], bags: list[Summary]) -> Attribution:
         """Return the attention and evidence of instances of `bags`, averaged over the poolings."""

@@ -13,7 +13,10 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from sklearn.metrics import precision_recall_curve, roc_curve
 
-from wsimil.training.metrics import Scored, reliability
+from wsimil.outputs.metrics import FaithfulnessScores, Metrics
+from wsimil.targets.class_figures import comparable_probabilities, evaluated_classes, reliability
+from wsimil.targets.scored import Scored
+from wsimil.training.cross_validation import LearningCurve
 
 _STYLE: dict[Any, Any] = {
     # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -41,21 +44,19 @@ def _svg(draw: Callable[[Axes], None]) -> str:
 def _each_class(
     axes: Axes, scored: Scored, classes: Sequence[str], curve: Any, **style: Any
 ) -> None:
-    parts = [scored]
-    if scored.overlapping:
-        parts = [scored[scored.folds == fold] for fold in np.unique(scored.folds)]
+    parts = list(scored.by_fold().values()) if scored.overlapping else [scored]
     lines = {}
-    for colour, c in enumerate(scored.judged_classes):
+    for colour, c in enumerate(evaluated_classes(scored)):
         for part in (part for part in parts if 0 < (part.labels == c).mean() < 1):
-            x, y = curve(part.labels == c, part.probabilities[:, c])
+            x, y = curve(part.labels == c, comparable_probabilities(part)[:, c])
             (lines[classes[c]],) = axes.plot(x, y, f"C{colour}", alpha=len(parts) ** -0.5, **style)
     axes.legend(list(lines.values()), list(lines), loc="lower center")
     axes.set(xlim=_UNIT, ylim=_UNIT)
 
 
-def performance(scored: Scored, metrics: dict[str, Any]) -> dict[str, str]:
+def performance(scored: Scored, metrics: Metrics) -> dict[str, str]:
     """Return the charts of some predictions, by title."""
-    classes, counts = metrics["classes"], np.array(metrics["confusion"])
+    classes, counts = metrics.classification.classes, np.array(metrics.classification.confusion)
 
     def roc(axes: Axes) -> None:
         axes.plot([0, 1], [0, 1], ":", color="grey")
@@ -82,40 +83,41 @@ def performance(scored: Scored, metrics: dict[str, Any]) -> dict[str, str]:
         axes.invert_yaxis()
 
     def calibration(axes: Axes) -> None:
-        said, seen, count = reliability(scored)
+        stated, observed, count = reliability(scored)
         axes.plot([0, 1], [0, 1], ":", color="grey")
-        axes.scatter(said, seen, 10 + 150 * count / count.max(), clip_on=False)
+        axes.scatter(stated, observed, 10 + 150 * count / count.max(), clip_on=False)
         of = classes[1][:24] if len(classes) == 2 else "the likeliest class"
         axes.set(xlabel=f"Probability of {of}", ylabel="Observed share", xlim=_UNIT, ylim=_UNIT)
 
-    charts = {"ROC": roc, "Precision and recall": precision} if metrics["slides"]["auc"] else {}
-    error = metrics["calibration_error"]
+    charts = (
+        {"ROC": roc, "Precision and recall": precision} if metrics.performance.slides["auc"] else {}
+    )
+    error = metrics.classification.calibration_error
     charts |= {"Confusion": confusion, f"Calibration (error {error:.3f})": calibration}
     return {title: _svg(draw) for title, draw in charts.items()}
 
 
-def learning(curves: Sequence[dict[str, Any]]) -> dict[str, str]:
+def learning(curves: Sequence[LearningCurve]) -> dict[str, str]:
     """Return each chosen candidate's learning curves, one line for each member."""
 
     def chart(name: str) -> str:
         def draw(axes: Axes) -> None:
-            own = [curve for curve in curves if curve["candidate"] == name]
-            for curve in own:
-                epochs = range(1, len(curve["val_loss"]) + 1)
+            for curve in (curve for curve in curves if curve.candidate == name):
+                epochs = range(1, len(curve.val_loss) + 1)
                 lines = [
-                    axes.plot(epochs, curve[f"{part}_loss"], f"C{i}", alpha=0.4, lw=0.9)[0]
-                    for i, part in enumerate(("train", "val"))
+                    axes.plot(epochs, losses, f"C{colour}", alpha=0.4, lw=0.9)[0]
+                    for colour, losses in enumerate((curve.train_loss, curve.val_loss))
                 ]
-                axes.plot(curve["epoch"], curve["val_loss"][curve["epoch"] - 1], "C1.")
+                axes.plot(curve.kept_epoch, curve.val_loss[curve.kept_epoch - 1], "C1.")
             axes.legend(lines, ["training, with noise", "validation; a dot is the kept epoch"])
             axes.set(xlabel="Epoch", ylabel="Loss", ylim=(0, None))
 
         return _svg(draw)
 
-    return {f"Learning: {n}": chart(n) for n in dict.fromkeys(c["candidate"] for c in curves)}
+    return {f"Learning: {n}": chart(n) for n in dict.fromkeys(c.candidate for c in curves)}
 
 
-def dropping(faithfulness: dict[str, Any] | None) -> dict[str, str]:
+def dropping(faithfulness: FaithfulnessScores | None) -> dict[str, str]:
     """Return how the prediction falls as tiles are dropped, for each predicted class."""
     if not faithfulness:
         return {}
@@ -123,11 +125,11 @@ def dropping(faithfulness: dict[str, Any] | None) -> dict[str, str]:
     def chart(curves: dict[str, list[float]]) -> str:
         def draw(axes: Axes) -> None:
             for name, curve in curves.items():
-                axes.plot(faithfulness["shares"], curve, label=name)
+                axes.plot(faithfulness.shares, curve, label=name)
             axes.legend(title="Order of dropping")
             axes.set(xlabel="Share of tiles dropped", ylabel="Mean probability", ylim=_UNIT)
 
         return _svg(draw)
 
-    calls = faithfulness["by_call"].items()
-    return {f"{own['n']} slides called {name}": chart(own["curves"]) for name, own in calls}
+    by_class = faithfulness.by_call.items()
+    return {f"{each.n} slides predicted as {name}": chart(each.curves) for name, each in by_class}

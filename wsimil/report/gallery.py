@@ -7,20 +7,20 @@ from pathlib import Path
 
 from PIL import Image
 
-from wsimil.heatmaps.drawing import Drawn
-from wsimil.heatmaps.results import Prediction
+from wsimil.outputs.drawings import DrawingRecord
+from wsimil.outputs.results import Prediction
 
 _THUMBNAILS_BYTES = 7_000_000
 _PICTURES_BYTES = 13_000_000
-"""Of all pictures. As base64, and with the page's text, they stay under 20 MB."""
+"""The limit for all pictures. As base64, and with the page's text, they stay under 20 MB."""
 
 
-@dataclass
-class Card:
+@dataclass(kw_only=True)
+class SlideRow:
     """One slide's row."""
 
     row: Prediction
-    drawn: Drawn | None
+    drawn: DrawingRecord | None
     thumbnail: str = ""
     details: dict[str, str] = field(default_factory=dict)
     """The larger overlay and the strongest tiles, if there was room."""
@@ -47,22 +47,22 @@ def thumbnail(path: Path, most_bytes: int, longest_px: int = 200) -> str:
     return _address(data.getvalue(), "webp")
 
 
-def cards(folder: Path, rows: list[Prediction]) -> list[Card]:
+def slide_rows(folder: Path, rows: list[Prediction]) -> list[SlideRow]:
     """Give every slide a thumbnail. Details go first to mistakes, warnings and regions."""
-    found = [Card(row, Drawn.read(folder / row.slide_id)) for row in rows]
-    pictured = [card for card in found if (folder / card.row.slide_id / "preview.jpg").exists()]
+    found = [SlideRow(row=row, drawn=DrawingRecord.read(folder / row.slide_id)) for row in rows]
+    pictured = [slide for slide in found if (folder / slide.row.slide_id / "preview.jpg").exists()]
     pictured.sort(
         key=lambda c: (not c.wrong, not c.row.warnings, not (c.drawn and c.drawn.regions))
     )
-    for card in pictured:
-        preview = folder / card.row.slide_id / "preview.jpg"
-        card.thumbnail = thumbnail(preview, _THUMBNAILS_BYTES // len(pictured))
-    room = _PICTURES_BYTES - sum(len(card.thumbnail) for card in pictured)
-    for card in pictured:
+    for slide in pictured:
+        preview = folder / slide.row.slide_id / "preview.jpg"
+        slide.thumbnail = thumbnail(preview, _THUMBNAILS_BYTES // len(pictured))
+    room = _PICTURES_BYTES - sum(len(slide.thumbnail) for slide in pictured)
+    for slide in pictured:
         paths = [
-            folder / card.row.slide_id / f"{name}.jpg" for name in ("preview", "for", "against")
+            folder / slide.row.slide_id / f"{name}.jpg" for name in ("preview", "for", "against")
         ]
         room -= sum(path.stat().st_size for path in paths if path.exists())
         if room >= 0:
-            card.details = {p.stem: _address(p.read_bytes(), "jpeg") for p in paths if p.exists()}
+            slide.details = {p.stem: _address(p.read_bytes(), "jpeg") for p in paths if p.exists()}
     return found

@@ -47,7 +47,7 @@ class Source:
             stats = [file.stat() for file in self.files()]
         except OSError as error:
             raise SlideError(
-                f"{self.path} cannot be read: {error.strerror}. Restore the file or its link."
+                f"{self.path} cannot be read: {error.strerror}. Restore it or correct the link."
             ) from None
         return sum(stat.st_size for stat in stats), max(stat.st_mtime_ns for stat in stats)
 

@@ -48,11 +48,7 @@ UNSUPPORTED_SUFFIXES = (".vsi", ".isyntax", ".i2syntax", ".kfb", ".sdpc", ".qpti
 def open_slide(path: Path) -> SlideReader:
     """Open a slide. A file with an unknown suffix goes to OpenSlide, which looks at its content."""
     matching = (each for each in FORMATS if path.name.lower().endswith(each.suffixes))
-    return within_limits(next(matching, _OPENSLIDE).open(path))
-
-
-def within_limits(slide: SlideReader) -> SlideReader:
-    """Return the slide, unless its header gives an absurd size."""
+    slide = next(matching, _OPENSLIDE).open(path)
     width, height = slide.plane.width, slide.plane.height
     if max(width, height) > limits.SLIDE_EDGE_PX:
         slide.close()

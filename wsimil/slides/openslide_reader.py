@@ -11,7 +11,7 @@ from PIL import Image
 from wsimil.errors import SlideError
 from wsimil.geometry import Box, Pixels, Plane
 from wsimil.slides.reader import Colour, CorruptPixelsError, Level, SlideReader
-from wsimil.slides.resolution import Stated
+from wsimil.slides.resolution import StatedResolution
 from wsimil.slides.stored_tiles import StoredTiles
 from wsimil.slides.tiff import focal_planes, why_not_whole, why_unreadable
 
@@ -38,7 +38,7 @@ class OpenSlideReader(SlideReader):
         self.path = path
         self._handle = self._open()
         self._properties = dict(self._handle.properties)
-        self.stated = Stated.of(self._properties)
+        self.stated = StatedResolution.of(self._properties)
         downsamples = self._handle.level_downsamples
         self._vendor = self._properties["openslide.vendor"]
         # OpenSlide takes a whole level-0 origin. At a downsample such as 4.0003, hardly any falls

@@ -16,7 +16,7 @@ _Area = tuple[int, int, int, int]
 """Left, top, width and height, in a frame's pixels."""
 
 
-def picture(
+def read_picture(
     slide: SlideReader, frame: Frame, tick: Callable[[], None] = lambda: None
 ) -> tuple[Pixels, Mask]:
     """Return the frame's pixels, on white, and which of them could not be decoded.

@@ -9,7 +9,7 @@ from PIL import Image
 
 from wsimil.errors import SlideError
 from wsimil.geometry import Plane
-from wsimil.slides.resolution import Stated
+from wsimil.slides.resolution import StatedResolution
 from wsimil.slides.stored_tiles import StoredTiles
 
 Colour = tuple[int, int, int]
@@ -41,7 +41,7 @@ class SlideReader(Protocol):
     plane: Plane
     levels: Sequence[Level]
     """From the finest to the coarsest."""
-    stated: Stated
+    stated: StatedResolution
     """The resolution that the file states."""
     background: Colour
 

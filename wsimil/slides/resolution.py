@@ -18,7 +18,7 @@ def _number(properties: Mapping[str, str], name: str) -> float | None:
     return value if 0 < value < float("inf") else None
 
 
-class Stated(Record):
+class StatedResolution(Record):
     """What a slide's file says of its resolution."""
 
     mpp_x: float | None = None
@@ -26,7 +26,7 @@ class Stated(Record):
     objective: float | None = None
 
     @classmethod
-    def of(cls, properties: Mapping[str, str]) -> "Stated":
+    def of(cls, properties: Mapping[str, str]) -> "StatedResolution":
         """Read OpenSlide's properties."""
         x, y, power = (_number(properties, key) for key in ("mpp-x", "mpp-y", "objective-power"))
         return cls(mpp_x=x, mpp_y=y, objective=power)
@@ -46,16 +46,24 @@ class Stated(Record):
             return f"{claim}, which is far too fine for its {self.objective:g}× objective"
         return None
 
-    def resolve(self, name: str, table_mpp: float | None, slide_mpp: float | None) -> float:
-        """Return the table's resolution, else a plausible one of the file, else the flag's."""
-        problem = self.problem()
-        if oblong := self._oblong_mpp():
-            raise SlideError(f"{name}: {problem}. {_how_to_make_square(*oblong)}")
-        if mpp := table_mpp or (slide_mpp if problem else self.mpp_x):
-            return mpp
-        raise SlideError(f"{name}: {problem}. {_REMEDY}")
+    def known_mpp(self, table_mpp: float | None, slide_mpp: float | None) -> float | None:
+        """Return the table's resolution, else a plausible one of the file, else the flag's.
 
-    def doubt(self, mpp: float) -> str | None:
+        Pixels that are not square have no single resolution, whatever is given.
+        """
+        if self._oblong_mpp():
+            return None
+        return table_mpp or (slide_mpp if self.problem() else self.mpp_x)
+
+    def resolve(self, name: str, table_mpp: float | None, slide_mpp: float | None) -> float:
+        """Return `known_mpp`, or refuse the slide `name` if there is none."""
+        if mpp := self.known_mpp(table_mpp, slide_mpp):
+            return mpp
+        oblong = self._oblong_mpp()
+        remedy = _how_to_make_square(*oblong) if oblong else _REMEDY
+        raise SlideError(f"{name}: {self.problem()}. {remedy}")
+
+    def objective_warning(self, mpp: float) -> str | None:
         """Return a warning if the objective's power contradicts the resolution."""
         if self.objective and not self._fits_objective(mpp):
             return (

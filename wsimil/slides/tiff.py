@@ -17,7 +17,7 @@ _CONVERT = "Convert it to a tiled, pyramidal TIFF, for example with `vips tiffsa
 _COPY_AGAIN = "It is probably half copied: copy it again."
 _SPLIT = (
     "Save each image that you need as a file of its own, for example with "
-    '`vips tiffsave "SLIDE[page=0]" one.tif --tile --pyramid --bigtiff --compression jpeg --Q 90`.'
+    '`vips tiffload SLIDE "one.tif[tile,pyramid,bigtiff,compression=jpeg,Q=90]" --page 0`.'
 )
 _ASSOCIATED_IMAGE = re.compile(r"\b(label|macro|thumbnail|overview)\b", re.IGNORECASE)
 _NDPI_FOCAL_PLANE, _NDPI_MAGNIFICATION = 65424, 65421
@@ -64,13 +64,19 @@ def why_unreadable(path: Path, reason: str) -> str:
 
 
 def why_not_whole(path: Path) -> str | None:
-    """Explain a TIFF whose tiles lie past its end, or of whose images only one would be read."""
+    """Explain a TIFF that OpenSlide would read only in part, even if it opens it."""
     with tifffile.TiffFile(path) as tiff:
         page = tiff.pages.first
         if np.add(page.dataoffsets, page.databytecounts).max() > tiff.filehandle.size:
             return f"{path.name} ends before its last tile. {_COPY_AGAIN}"
         if page.is_scn or page.is_ndpi or page.is_bif or page.is_philips:
             return None  # OpenSlide knows what each of their pages is
+        planar = page.planarconfig == tifffile.PLANARCONFIG.SEPARATE
+        if planar and page.photometric == tifffile.PHOTOMETRIC.YCBCR:
+            return (
+                f"{path.name} stores its colours as separate planes, in a way that OpenSlide "
+                "cannot read. Export it as a tiled TIFF with interleaved RGB."
+            )
         if contents := _several_images(tiff):
             return f"{path.name} holds {contents}, and wsimil reads one image a file. {_SPLIT}"
     return None

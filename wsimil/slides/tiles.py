@@ -135,10 +135,6 @@ class DirectTileReader(TileReader):
         self._file.close()
 
 
-OpenSlideReader = TileReader
-"""The former name, until embedding/stream.py uses the new one."""
-
-
 def tile_level(slide: SlideReader, edge: int, downsample: float) -> int:
     """Return the coarsest level that is fine enough, and whose own pixels can be read."""
     wanted = level = coarsest_level(slide.downsamples, downsample)

@@ -4,12 +4,14 @@ import logging
 import shlex
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Unpack
 
 from wsimil import settings as groups
 from wsimil.errors import InputError
-from wsimil.settings import PathLike, Settings
+from wsimil.keywords import DemoKeywords
+from wsimil.outcome import Outcome
+from wsimil.settings import PathLike, Settings, lists_settings
 from wsimil.slides.synthetic import draw_slide, write_slide
-from wsimil.stages.outcome import Outcome
 from wsimil.stages.run import run
 from wsimil.tables import write_csv
 
@@ -19,11 +21,15 @@ _SLIDES = 20
 _SIZE = (3072, 2304)
 
 
+@lists_settings(groups.RUN)
 def demo(
-    out: PathLike = "wsimil-demo", *, config: PathLike | None = None, **settings: object
+    out: PathLike = "wsimil-demo",
+    *,
+    config: PathLike | None = None,
+    **settings: Unpack[DemoKeywords],
 ) -> Outcome:
     """Draw synthetic slides and their labels into `out`, and `run` a study on them there."""
-    Settings(groups.DEMO, config, settings)
+    Settings(groups.RUN, config, settings)
     out = Path(out).absolute()
     slides, labels = out / "slides", out / "labels.csv"
     ours = ("slides", "labels.csv", "store", "model", "results")
@@ -49,6 +55,8 @@ def demo(
     log.info(
         "\nWhere to look:\n  how good the model is   %s\n  each slide's heatmap    %s\n"
         "  the zoomable viewer     wsimil view %s",
-        *(outcome.report, out / "results" / "report.html", shlex.quote(str(out / "results"))),
+        outcome.report,
+        out / "results" / "report.html",
+        shlex.quote(str(out / "results")),
     )
     return outcome

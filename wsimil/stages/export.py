@@ -2,27 +2,30 @@
 
 import logging
 from pathlib import Path
+from typing import Unpack
 
 from wsimil import settings as groups
 from wsimil.cluster.progress import tracked
-from wsimil.cluster.task import Failure
 from wsimil.errors import SlideError
 from wsimil.exchange.notices import slide_warnings
 from wsimil.exchange.writing import ExportedSlide, export_slide, find_layout
-from wsimil.settings import Features, PathLike, Settings
-from wsimil.stages.outcome import Outcome, report_failure
+from wsimil.keywords import ExportKeywords
+from wsimil.logs import report_failure
+from wsimil.outcome import Outcome
+from wsimil.settings import Features, PathLike, Settings, lists_settings
 from wsimil.store.store import Store
 
 log = logging.getLogger(__name__)
 
 
+@lists_settings(groups.EXPORT)
 def export(
     store: PathLike,
     *,
     format: str,
     out: PathLike,
     config: PathLike | None = None,
-    **settings: object,
+    **settings: Unpack[ExportKeywords],
 ) -> Outcome:
     """Write the kept tiles' features to `out`, as 'clam', 'trident' or 'stamp' lays them out."""
     chosen, out = Settings(groups.EXPORT, config, settings), Path(out).absolute()
@@ -37,7 +40,7 @@ def export(
             exported[slide_id] = bag.slide
             rows.append({"slide_id": slide_id, "status": "done", "path": str(path)})
         except SlideError as error:
-            failed[slide_id] = report_failure(slide_id, Failure(str(error)))
+            failed[slide_id] = report_failure(slide_id, str(error))
             rows.append({"slide_id": slide_id, "status": "failed", "path": ""})
     if opened.manifest.imported:  # the other tool's files will state an assumed size as a fact
         for warning in slide_warnings(exported):

@@ -2,24 +2,27 @@
 
 import logging
 from pathlib import Path
+from typing import Unpack
 
 from wsimil import settings as groups
 from wsimil.cluster.progress import tracked
-from wsimil.cluster.task import Failure
 from wsimil.errors import InputError, SlideError
 from wsimil.exchange.copying import import_slide
 from wsimil.exchange.find import find_feature_files
 from wsimil.exchange.kinds import choose_kind, encoder_name, prepare_store
 from wsimil.exchange.notices import import_warnings
 from wsimil.exchange.placing import SlideHints, match_slides
-from wsimil.settings import Features, PathLike, Resolution, Settings
+from wsimil.keywords import ImportKeywords
+from wsimil.logs import logged, report_failure
+from wsimil.outcome import Outcome
+from wsimil.settings import Features, PathLike, Resolution, Settings, lists_settings
 from wsimil.slides.find import Slides
-from wsimil.stages.outcome import Outcome, logged, report_failure
-from wsimil.stages.status import slide_row
+from wsimil.store.status import slide_row
 
 log = logging.getLogger(__name__)
 
 
+@lists_settings(groups.IMPORT)
 def import_features(
     folder: PathLike,
     *,
@@ -27,7 +30,7 @@ def import_features(
     slides: Slides | None = None,
     tile_px_level0: int | None = None,
     config: PathLike | None = None,
-    **settings: object,
+    **settings: Unpack[ImportKeywords],
 ) -> Outcome:
     """Bring CLAM, TRIDENT or STAMP files, or bare .pt or .npy bags, into the store `out`.
 
@@ -42,7 +45,7 @@ def import_features(
     sources = match_slides(files, slides)
     kind, failed = choose_kind(files, name)
     store, encoder = prepare_store(Path(out), kind)
-    store.ledger.ask(files, [encoder.name])
+    store.work_log.record_request(files, [encoder.name])
     with logged(store.root, "import"):
         for slide_id, file in tracked("import", files.items(), len(files)):
             hints = SlideHints(
@@ -56,7 +59,7 @@ def import_features(
             except SlideError as error:
                 failed[slide_id] = str(error)
             cause = failed.get(slide_id)
-            store.ledger.note(slide_id, cause and report_failure(slide_id, Failure(cause)))
+            store.work_log.record_outcome(slide_id, cause and report_failure(slide_id, cause))
         imported = [slide_id for slide_id in files if slide_id not in failed]
         log.info("Imported %d of %d slides as %s.", len(imported), len(files), kind)
         for warning in import_warnings(store, imported, encoder):

@@ -4,32 +4,47 @@ import logging
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import Unpack
 
 from wsimil import settings as groups
 from wsimil.cluster.connect import shared
 from wsimil.cohort.plan import plan
+from wsimil.embedding.specs import choose_encoders
 from wsimil.errors import InputError, WsimilError, counted
-from wsimil.settings import Architecture, Compute, Drawing, PathLike, Settings, Tiling
+from wsimil.heatmaps.drawing import checked_drawing
+from wsimil.jobs.embedding import fill_store
+from wsimil.jobs.prediction_plan import PredictionPlan
+from wsimil.keywords import RunKeywords
+from wsimil.logs import log_warnings
+from wsimil.outcome import Outcome
+from wsimil.outputs.model import ModelManifest, check_model_folder
+from wsimil.outputs.results import check_results_folder
+from wsimil.settings import (
+    Architecture,
+    Compute,
+    Drawing,
+    PathLike,
+    Settings,
+    lists_settings,
+)
 from wsimil.slides.find import Slides, find_slides
-from wsimil.stages.embed import encoders, fill_store
-from wsimil.stages.heatmap import checked_drawing
-from wsimil.stages.outcome import Outcome
-from wsimil.stages.predict import check_results_folder, predict_stored
+from wsimil.stages.predict import predict_planned
 from wsimil.stages.train import train_on
+from wsimil.store.bag_set import BagSet
 from wsimil.store.store import Store
 from wsimil.training.candidates import candidates
-from wsimil.training.saved import ModelManifest
 
 log = logging.getLogger(__name__)
 
 
+@lists_settings(groups.RUN)
 def run(
     slides: Slides,
     *,
     labels: PathLike,
     out: PathLike,
     config: PathLike | None = None,
-    **settings: object,
+    **settings: Unpack[RunKeywords],
 ) -> Outcome:
     """Embed into `out/store`, train into `out/model`, and predict into `out/results`.
 
@@ -40,34 +55,39 @@ def run(
     chosen, out = Settings(groups.RUN, config, settings), Path(out).absolute()
     sources = find_slides(slides)
     labels, ids = Path(labels), [source.id for source in sources]
+
     # Whatever can be refused is refused now, and not after hours of embedding.
     candidates(chosen[Architecture])
     planned = plan(labels, ids, chosen)
-    checked_drawing(chosen[Drawing], planned.classes)
+    checked_drawing(chosen[Drawing], planned.target.outputs)
+    check_model_folder(out / "model")
     check_results_folder(out / "results", ids)
-    cards = encoders(chosen, out / "store")
-    if len(cards) > 1:
+    encoder, *others = choose_encoders(chosen, out / "store")
+    if others:
         raise InputError("`run` trains on one encoder. Choose it with --encoder.")
+    log_warnings(planned.warnings)
+
     with ExitStack() as stack:
-        given = chosen.of(*groups.RUN)
         if chosen[Compute].slurm is not None:  # one wait in the queue serves all stages
-            given["client"] = stack.enter_context(shared(chosen[Compute], "embed", 1)).client
-        chosen = Settings(groups.RUN, None, given)
-        stored = fill_store(out / "store", sources, chosen[Tiling], cards, chosen)
+            client = stack.enter_context(shared(chosen[Compute], "embed", 1)).client
+            chosen = chosen.with_defaults({"client": client})
+        stored = fill_store(out / "store", sources, chosen, encoders=[encoder])
         store = Store(stored.path)
-        if others := sorted(set(store.ids()) - set(ids)):
-            log.warning("%s", counted("In the store, but not given now, and so left out", others))
+        if unused := sorted(set(store.ids()) - set(ids)):
+            log.warning("%s", counted("In the store, but not given now, and so left out", unused))
+        features = BagSet.open(store, encoder, ids)
         try:
-            model = train_on(store, cards[0], ids, labels, out / "model", chosen)
+            model = train_on(features, labels, out / "model", chosen)
         except InputError as error:  # work has been done, so this is no longer mere bad usage
             raise WsimilError(str(error)) from None
-        manifest = ModelManifest.read(model.path)
-        results = predict_stored(
-            *(model.path, manifest, store, ids, out / "results", chosen, planned.cohort),
-            moved={},
-            failed={},
-            heatmaps=True,
+        prediction = PredictionPlan(
+            model=model.path,
+            manifest=ModelManifest.read(model.path),
+            features=features,
+            cohort=planned.cohort,
+            out=out / "results",
             out_of_fold=True,
         )
+        results = predict_planned(prediction, chosen, moved={}, heatmaps=True)
     failed = results.failed | model.failed | stored.failed
     return replace(results, path=out, failed=failed, metrics=model.metrics, report=model.report)

@@ -59,6 +59,12 @@ def write_group(path: Path, values: dict[str, Any]) -> None:
     write_json(path / "zarr.json", {"zarr_format": 3, "node_type": "group", "attributes": values})
 
 
+def replace_attributes(path: Path, values: dict[str, Any]) -> None:
+    """Give an array other attributes, atomically."""
+    metadata = json.loads((path / "zarr.json").read_bytes())
+    write_json(path / "zarr.json", metadata | {"attributes": values})
+
+
 def is_intact(path: Path, *, thorough: bool) -> bool:
     """Check that every chunk is there, and the checksums if asked or if a chunk was touched."""
     try:

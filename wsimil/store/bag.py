@@ -11,8 +11,13 @@ from numpy.typing import NDArray
 from wsimil.errors import SlideError
 from wsimil.files import digest
 from wsimil.geometry import Coords
+from wsimil.recipe import Recipe, TileFilters
+from wsimil.settings import Tiling
 from wsimil.store import arrays
 from wsimil.store.records import FeatureRecord, SlideRecord
+
+_LEAST_DOWNSAMPLE = 1.9
+"""No pyramid has a level between this downsample and level 0."""
 
 
 class Bag:
@@ -20,13 +25,15 @@ class Bag:
 
     def __init__(
         self,
+        *,
         group: Path,
+        tiling: Tiling | None,
         slide: SlideRecord,
         features: FeatureRecord,
         damaged: Callable[[str], SlideError],
     ) -> None:
         self.slide, self.features = slide, features
-        self._group, self._damaged = group, damaged
+        self._group, self._tiling, self._damaged = group, tiling, damaged
         self._kept = np.ones(slide.n_tiles, bool)
         for rows in (slide.excluded, *features.dropped.values()):
             self._kept[rows] = False
@@ -38,6 +45,28 @@ class Bag:
     def version(self) -> str:
         """A value that changes whenever the bag does."""
         return digest(self.features.checksum, self.slide.excluded)
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        """How the bag was made, as far as the store knows."""
+        slide, encoder, tiling = self.slide, self.features.encoder, self._tiling
+        tile_um = tiling.tile_px * tiling.mpp if tiling else None
+        if slide.tissue is None:  # another tool tiled it
+            if slide.tile_px_level0 and slide.mpp:
+                tile_um = round(slide.tile_px_level0 * slide.mpp, 1)
+            return Recipe(
+                encoder=encoder, tiling=tiling, tile_um=tile_um, tile_px_level0=slide.tile_px_level0
+            )
+        return Recipe(
+            encoder=encoder,
+            tiling=tiling,
+            tile_um=tile_um,
+            filters=stored_filters(slide, self.features),
+            regions=slide.regions is not None,
+            region_classes=slide.region_classes,
+            tissue_rules=slide.tissue_rules,
+            pixel_rules=pixel_rules(slide, self.features, tiling),
+        )
 
     @property
     def left_out(self) -> dict[str, int]:
@@ -84,3 +113,24 @@ class Bag:
         if arrays.has_holes(values):
             raise self._damaged("a chunk is missing")
         return values
+
+
+def stored_filters(slide: SlideRecord | None, features: FeatureRecord | None) -> TileFilters:
+    """Return the filters that a stored slide was tiled and embedded with."""
+    tissue = slide.tissue if slide else None
+    return TileFilters(
+        min_tissue=tissue.min_tissue if tissue else None,
+        keep_pen=tissue.keep_pen if tissue else None,
+        min_focus=features.min_focus if features else None,
+    )
+
+
+def pixel_rules(slide: SlideRecord, features: FeatureRecord, tiling: Tiling | None) -> int:
+    """Return the version of tile reading that some features agree with.
+
+    Version 1 differs from 2 only where OpenSlide read a level other than 0.
+    """
+    if features.pixel_rules:
+        return features.pixel_rules
+    from_level_0 = bool(tiling and slide.mpp and tiling.mpp / slide.mpp < _LEAST_DOWNSAMPLE)
+    return 2 if from_level_0 or features.reader == "jpeg" else 1

@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 from wsimil.files import Manifest, Record
 from wsimil.geometry import Box, Plane
+from wsimil.recipe import EncoderSpec
 from wsimil.settings import Tiling, Tissue
 
 
@@ -35,10 +36,12 @@ class SlideRecord(Record):
     table_mpp: float | None = None
     slide_mpp: float | None = None
     tissue: Tissue | None = None
+    tissue_rules: int = 1
     regions: str | None = None
     """The area that tiling was limited to, as WKT."""
+    region_classes: tuple[str, ...] | None = None
     removed: dict[str, int] = {}
-    """How many tiles each filter kept from being laid."""
+    """How many tile positions each filter removed."""
     excluded: list[int] = []
     """Rows in regions that were excluded later."""
     warnings: list[str] = []
@@ -52,31 +55,15 @@ class SlideRecord(Record):
         return Plane(width=self.size[0], height=self.size[1], mpp=self.mpp, bounds=self.bounds)
 
 
-class EncoderCard(Record):
-    """The identity of some features. An import leaves out what it does not know."""
-
-    name: str
-    """The array's name. It differs for other weights, another stage or other preprocessing."""
-    width: int
-    source: str | None = None
-    """What to give `--encoder` to get it again."""
-    weights: str | None = None
-    stage: int | None = None
-    digest: str | None = None
-    input_px: int | None = None
-    mean: tuple[float, ...] | None = None
-    std: tuple[float, ...] | None = None
-    tiles: str | None = None
-    """For an import: the size of its tiles, in the other tool's terms."""
-
-
 class FeatureRecord(Record):
     """The attributes of `<slide_id>.zarr/features/<encoder>`."""
 
-    encoder: EncoderCard
+    encoder: EncoderSpec
     precision: str | None = None
     engine: str | None = None
     reader: str | None = None
+    pixel_rules: int | None = None
+    """None for an import, and for features from before it was recorded."""
     min_focus: float | None = None
     dropped: dict[str, list[int]] = {}
     """Rows that were left out, by reason. They hold NaN."""

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,36 +10,35 @@ from numpy.typing import NDArray
 
 from wsimil.errors import InputError, SlideError, some
 from wsimil.geometry import Coords
+from wsimil.recipe import EncoderSpec, describe_tiling
 from wsimil.settings import Tiling
 from wsimil.store import arrays
 from wsimil.store.bag import Bag
-from wsimil.store.ledger import Ledger
-from wsimil.store.records import EncoderCard, FeatureRecord, SlideRecord, StoreManifest
+from wsimil.store.records import FeatureRecord, SlideRecord, StoreManifest
+from wsimil.store.work_log import WorkLog
 
 _UNREADABLE = (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError)
 
 
-def describe(tiling: Tiling | None) -> str:
-    """Put a tiling into words."""
-    if tiling is None:
-        return "tiles of unknown size"
-    return f"{tiling.tile_px} px tiles at {tiling.mpp:g} µm per pixel"
-
-
 class Store:
-    """An existing store. Writers must hold the slide's claim, from `ledger`."""
+    """An existing store. Writers must hold the slide's claim, from `work_log`."""
 
     def __init__(self, root: Path) -> None:
         self.root = root.absolute()
         self.manifest = StoreManifest.read(self.root)
-        self.ledger = Ledger(self.root)
+        self.work_log = WorkLog(self.root)
+
+    @staticmethod
+    def exists(root: Path) -> bool:
+        """Say whether a path is a store."""
+        return (root / StoreManifest.FILE).exists()
 
     @classmethod
     def prepare(cls, root: Path, tiling: Tiling | None, *, imported: bool = False) -> "Store":
         """Open or create a store. Tiling settings that were not given follow the store's."""
         try:
-            with Ledger(root).lock():
-                if not (root / StoreManifest.FILE).exists():
+            with WorkLog(root).lock():
+                if not cls.exists(root):
                     if any(root.glob("*.zarr")):
                         raise InputError(
                             f"{root} holds .zarr folders but no store.json. "
@@ -50,13 +50,13 @@ class Store:
                 f"{root} cannot be written: {error.strerror}. Choose another."
             ) from None
         store = cls(root)
-        held = store.manifest.tiling
+        existing = store.manifest.tiling
         if store.manifest.imported != imported:
             raise InputError(f"{root} cannot mix imported and own features. Choose another folder.")
-        asked = held.model_copy(update=tiling.given()) if held and tiling else tiling
-        if describe(asked) != describe(held):
+        asked = existing.model_copy(update=tiling.given()) if existing and tiling else tiling
+        if describe_tiling(asked) != describe_tiling(existing):
             raise InputError(
-                f"{root} holds {describe(held)}, not {describe(asked)}. "
+                f"{root} holds {describe_tiling(existing)}, not {describe_tiling(asked)}. "
                 "A store has one tiling: choose another folder for this one."
             )
         return store
@@ -74,7 +74,7 @@ class Store:
 
     def known_ids(self) -> list[str]:
         """Return those, and the slides that were asked for and have failed or are left."""
-        return sorted(self.ledger.asked()[0].union(self.ids()))
+        return sorted(self.work_log.requested()[0].union(self.ids()))
 
     def encoders_of(self, slide_id: str) -> set[str]:
         """Return the names of a slide's features."""
@@ -96,28 +96,28 @@ class Store:
             return None
 
     def is_intact(self, slide_id: str, name: str | None = None) -> bool:
-        """Check the coordinates, or an encoder's features; to the last byte after a failure."""
+        """Check the coordinates, or an encoder's features; after a failure, every byte."""
         path = self._group(slide_id) / (f"features/{name}" if name else "coords")
-        return arrays.is_intact(path, thorough=self.ledger.has_failed(slide_id))
+        return arrays.is_intact(path, thorough=self.work_log.has_failed(slide_id))
 
-    def encoders(self) -> dict[str, EncoderCard]:
+    def encoders(self) -> dict[str, EncoderSpec]:
         """Return the encoders that any slide has features of."""
-        cards = {}
+        specs = {}
         for path in sorted(self.root.glob("[!.]*.zarr/features/*/")):
-            if path.name not in cards and (found := self.features(path.parents[1].stem, path.name)):
-                cards[path.name] = found.encoder
-        return cards
+            if path.name not in specs and (found := self.features(path.parents[1].stem, path.name)):
+                specs[path.name] = found.encoder
+        return specs
 
-    def encoder(self, asked: tuple[str, ...]) -> EncoderCard:
+    def encoder(self, asked: tuple[str, ...]) -> EncoderSpec:
         """Return the encoder that was asked for by name or source, or the only one."""
-        cards = list(self.encoders().values())
-        if not cards:
+        specs = list(self.encoders().values())
+        if not specs:
             raise InputError(f"{self.root} holds no features yet. Run `wsimil embed` first.")
         names = {*asked, *(str(Path(name).absolute()) for name in asked)}
-        fitting = [card for card in cards if not asked or names & {card.name, card.source}]
+        fitting = [spec for spec in specs if not asked or names & {spec.name, spec.source}]
         if len(fitting) != 1:
             raise InputError(
-                f"{self.root} holds {some(card.name for card in cards)}. "
+                f"{self.root} holds {some(spec.name for spec in specs)}. "
                 "Choose one of them with --encoder."
             )
         return fitting[0]
@@ -135,24 +135,32 @@ class Store:
         """Return a slide's features."""
         if not (self._group(slide_id) / "features" / name).exists():
             left = f"{slide_id} has no features of {name} in {self.root}. Run `wsimil embed`."
-            raise SlideError(self.ledger.failures().get(slide_id, left))
+            raise SlideError(self.work_log.failures().get(slide_id, left))
         slide, features = self.slide(slide_id), self.features(slide_id, name)
         if not slide or not features:
             raise self._damaged(slide_id, "its attributes cannot be read")
-        bag = Bag(self._group(slide_id), slide, features, lambda why: self._damaged(slide_id, why))
+        bag = Bag(
+            group=self._group(slide_id),
+            tiling=self.manifest.tiling,
+            slide=slide,
+            features=features,
+            damaged=partial(self._damaged, slide_id),
+        )
         if not len(bag):
             raise SlideError(f"{slide_id}: every tile is excluded. See `wsimil exclude --clear`.")
         return bag
 
     def _damaged(self, slide_id: str, why: str) -> SlideError:
         command = "import" if self.manifest.imported else "embed"
-        message = f"{self._group(slide_id)} is damaged ({why}). Run `wsimil {command}` to mend it."
-        self.ledger.note(slide_id, message)
+        message = (
+            f"{self._group(slide_id)} is damaged ({why}). Run `wsimil {command}` to repair it."
+        )
+        self.work_log.record_outcome(slide_id, message)
         return SlideError(message)
 
     def write_slide(self, slide_id: str, record: SlideRecord, coords: Coords | None) -> None:
-        """Write a slide anew, without features."""
-        made = self.ledger.workbench(slide_id) / "slide"
+        """Write a slide from scratch, without features."""
+        made = self.work_log.staging_folder(slide_id) / "slide"
         arrays.write_group(made, record.model_dump(mode="json"))
         arrays.write_group(made / "features", {})
         if coords is not None:
@@ -165,19 +173,24 @@ class Store:
         """Change a slide's record, and keep its tiles and features."""
         arrays.write_group(self._group(slide_id), record.model_dump(mode="json"))
 
-    def feature_writer(self, slide_id: str, card: EncoderCard, rows: int) -> "FeatureWriter":
+    def update_features(self, slide_id: str, record: FeatureRecord) -> None:
+        """Change the record of a slide's features, and keep their values."""
+        path = self._group(slide_id) / "features" / record.encoder.name
+        arrays.replace_attributes(path, record.model_dump(mode="json"))
+
+    def feature_writer(self, slide_id: str, spec: EncoderSpec, rows: int) -> "FeatureWriter":
         """Begin to write one encoder's features for a slide."""
-        made = self.ledger.workbench(slide_id) / "features" / card.name / "new"
-        return FeatureWriter(made, self._group(slide_id) / "features" / card.name, card, rows)
+        made = self.work_log.staging_folder(slide_id) / "features" / spec.name / "new"
+        return FeatureWriter(made, self._group(slide_id) / "features" / spec.name, spec, rows)
 
 
 class FeatureWriter:
     """Takes rows in order and holds one chunk of them, however large the slide."""
 
-    def __init__(self, made: Path, path: Path, card: EncoderCard, rows: int) -> None:
+    def __init__(self, made: Path, path: Path, spec: EncoderSpec, rows: int) -> None:
         self._made, self._path = made, path
-        self._array = arrays.create(made, rows, card.width, "float16")
-        self._chunk = np.empty((arrays.chunk_rows(rows), card.width), np.float16)
+        self._array = arrays.create(made, rows, spec.width, "float16")
+        self._chunk = np.empty((arrays.chunk_rows(rows), spec.width), np.float16)
         self._held = self._written = 0
         self._hash = hashlib.sha256()
 

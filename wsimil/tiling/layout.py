@@ -15,7 +15,7 @@ from wsimil.errors import SlideError
 from wsimil.geometry import Coords, Frame, Level0Px, Mask, Pixels, lay_grid, tile_edge
 from wsimil.settings import Tiling, Tissue
 from wsimil.slides.annotations import centres_inside
-from wsimil.slides.picture import picture
+from wsimil.slides.picture import read_picture
 from wsimil.slides.reader import SlideReader
 from wsimil.slides.tiles import tile_level
 from wsimil.tiling.tissue import MPP, find_tissue, why_not_stained
@@ -27,9 +27,9 @@ _LINE_PX = 4
 _OUTLINE = (0, 110, 40)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Layout:
-    """A slide's tiles, and how they came about."""
+    """A slide's tiles, with the counts of those that were removed."""
 
     coords: Coords
     edge: Level0Px
@@ -72,13 +72,14 @@ def lay_tiles(
     mpp: float,
     tiling: Tiling,
     rules: Tissue,
+    *,
     regions: BaseGeometry | None = None,
     tick: Callable[[], None] = lambda: None,
 ) -> Layout:
     """Find the tissue of a slide whose level 0 has `mpp`, and cover it. There may be no tiles."""
     edge = checked_edge(slide, mpp, tiling)
     frame = Frame.covering(slide.plane.scanned, max(1, MPP / mpp))
-    pixels, corrupt = picture(slide, frame, tick)
+    pixels, corrupt = read_picture(slide, frame, tick)
     if corrupt.mean() > 0.5:
         raise SlideError(f"{slide.path.name} mostly cannot be decoded. Copy or scan it again.")
     if cause := why_not_stained(pixels):
@@ -98,7 +99,11 @@ def lay_tiles(
         if removed[reason] > stained / 2:
             warnings.append(f"{removed[reason]} of {stained} tiles removed as {reason}")
     return Layout(
-        grid[kept], edge, removed, warnings, _preview(pixels, found.pen, frame, grid[kept], edge)
+        coords=grid[kept],
+        edge=edge,
+        removed=removed,
+        warnings=warnings,
+        preview=_preview(pixels, found.pen, frame, coords=grid[kept], edge=edge),
     )
 
 
@@ -114,7 +119,7 @@ def _shares(mask: Mask, frame: Frame, grid: Coords, edge: int) -> NDArray[np.flo
     return np.asarray(covered / (np.maximum(x1 - x0, whole) * np.maximum(y1 - y0, whole)))
 
 
-def _preview(pixels: Pixels, pen: Mask, frame: Frame, coords: Coords, edge: int) -> Image.Image:
+def _preview(pixels: Pixels, pen: Mask, frame: Frame, *, coords: Coords, edge: int) -> Image.Image:
     """Show the tiled area in colour with a green outline, pen in orange, and the rest greyed."""
     zoom = min(4, _PREVIEW_PX / max(frame.width, frame.height))
     size = (max(1, round(frame.width * zoom)), max(1, round(frame.height * zoom)))

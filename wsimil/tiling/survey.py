@@ -9,17 +9,17 @@ from wsimil.geometry import Frame, coarsest_level
 from wsimil.settings import Tiling
 from wsimil.slides.find import Source
 from wsimil.slides.formats import open_slide
-from wsimil.slides.picture import picture
+from wsimil.slides.picture import read_picture
 from wsimil.slides.reader import CorruptPixelsError, SlideReader
 from wsimil.tiling.layout import checked_edge
 from wsimil.tiling.tissue import stained_share, why_not_stained
 
-_GLANCE_PX = 256
+_THUMBNAIL_PX = 256
 _MOST_READ_PX = 16_000_000
 _PROBES = 3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Survey:
     """A slide that can be tiled."""
 
@@ -39,22 +39,29 @@ def survey(source: Source, tiling: Tiling, slide_mpp: float | None) -> Survey:
         stated, box = slide.stated, slide.plane.scanned
         mpp = stated.resolve(source.path.name, source.table_mpp, slide_mpp)
         edge = checked_edge(slide, mpp, tiling)
-        warnings, tissue = [*slide.warnings(), *filter(None, [stated.doubt(mpp)])], None
+        warnings, tissue = [*slide.warnings(), *filter(None, [stated.objective_warning(mpp)])], None
         if box.width * box.height / slide.downsamples[-1] ** 2 > _MOST_READ_PX:
             warnings.append("it has no small pyramid level, so tiling it will be slow")
         else:
-            tissue = _glance(slide, coarsest_level(slide.downsamples, tiling.mpp / mpp))
+            tissue = _tissue_share(slide, coarsest_level(slide.downsamples, tiling.mpp / mpp))
             if not tissue:
                 warnings.append("it looks blank")
         places = box.width * box.height // edge**2
-        return Survey(slide.plane.width, slide.plane.height, mpp, places, tissue, warnings)
+        return Survey(
+            width=slide.plane.width,
+            height=slide.plane.height,
+            mpp=mpp,
+            places=places,
+            tissue=tissue,
+            warnings=warnings,
+        )
 
 
-def _glance(slide: SlideReader, level: int) -> float:
+def _tissue_share(slide: SlideReader, level: int) -> float:
     """Return the stained share, once some of the darkest spots have been read at `level`."""
     box = slide.plane.scanned
-    frame = Frame.covering(box, max(slide.downsamples[-1], max(box[2:]) / _GLANCE_PX))
-    pixels, _ = picture(slide, frame)
+    frame = Frame.covering(box, max(slide.downsamples[-1], max(box[2:]) / _THUMBNAIL_PX))
+    pixels, _ = read_picture(slide, frame)
     if cause := why_not_stained(pixels):
         raise SlideError(f"{slide.path.name}: {cause}")
     darkest = np.argsort(pixels[..., 1], axis=None, kind="stable")[: frame.width : 16]

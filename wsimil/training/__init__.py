@@ -1,1 +1,1 @@
-"""Fitting, choosing, calibrating and judging networks."""
+"""Fitting networks, and choosing and blending them by cross-validation."""

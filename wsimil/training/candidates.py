@@ -9,7 +9,7 @@ from wsimil.models import NETWORKS
 from wsimil.settings import Architecture
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Candidate:
     """A network with its options, the noise that it trains under, and how its weights start."""
 
@@ -18,28 +18,34 @@ class Candidate:
     noise: float = 1.0
     start: str = "witness"
 
+    @property
+    def linear(self) -> bool:
+        """Whether the network gives logits: see `BagModel.linear`."""
+        return bool(getattr(NETWORKS[self.network], "linear", True))
+
 
 _SHALLOW = {"widths": (256,), "dropout": 0.25}
 AUTO = (
-    Candidate("minet"),  # for a few tiles that decide
-    Candidate("gated-attnet", _SHALLOW, 0.3, "random"),  # these two for a signal that is spread
-    Candidate("gattnet", _SHALLOW, 0.3, "random"),
+    Candidate(network="minet"),  # for a few tiles that decide
+    # These two are for a signal that is spread over many tiles.
+    Candidate(network="gated-attnet", options=_SHALLOW, noise=0.3, start="random"),
+    Candidate(network="gattnet", options=_SHALLOW, noise=0.3, start="random"),
 )
 
 
 def candidates(architecture: Architecture) -> dict[str, Candidate]:
-    """Return the candidates by name. Options are spelt out, so a saved model outlives defaults."""
+    """Return the candidates by name. All options are recorded, in case a default changes."""
     name = architecture.model
     given = {k: v for k, v in architecture.given().items() if k != "model" and v != ()}
     flags = {key: f"--{key.replace('_', '-')}" for key in given}
     if name == "auto":
         if given:
             raise InputError(f"{some(flags.values())} is for one network: choose it with --model.")
-        return {candidate.network: _spelt_out(candidate) for candidate in AUTO}
+        return {candidate.network: _with_all_options(candidate) for candidate in AUTO}
     if name not in NETWORKS:
         known = ["auto", *NETWORKS]
         raise InputError(f"--model must be one of {some(known)}.{suggestion(name, known)}")
-    # mi-Net learns from one tile a bag, and with a silent head that tile is a chance one.
+    # mi-Net learns from one tile a bag, and with a head of zeros that tile is arbitrary.
     start = given.pop("start", "random" if name == "instance" else Candidate.start)
     if odd := given.keys() - inspect.signature(NETWORKS[name]).parameters.keys():
         raise InputError(f"{name} has no {some(flags[key] for key in sorted(odd))}. Leave it out.")
@@ -49,10 +55,10 @@ def candidates(architecture: Architecture) -> dict[str, Candidate]:
         NETWORKS[name](1, **given)
     except ValueError as error:
         raise InputError(f"{name}: {error}.") from None
-    return {name: _spelt_out(Candidate(name, given, start=start))}
+    return {name: _with_all_options(Candidate(network=name, options=given, start=start))}
 
 
-def _spelt_out(candidate: Candidate) -> Candidate:
+def _with_all_options(candidate: Candidate) -> Candidate:
     parameters = inspect.signature(NETWORKS[candidate.network]).parameters.values()
     defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
     return replace(candidate, options=defaults | candidate.options)

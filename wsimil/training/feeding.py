@@ -1,6 +1,6 @@
 """Standardised bags for training: held on the device if they fit, else streamed from the store."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -10,37 +10,12 @@ from torch import Tensor
 
 from wsimil.models.hardware import cpu_has_bf16
 from wsimil.store.bag import Bag
-from wsimil.training.moments import Moments
+from wsimil.store.moments import Moments
+from wsimil.store.tensors import Loaded, load_stored
 
-_WHOLE_VALUES = 2**25
-"""A bag of more values than this goes through a network in chunks."""
 _BF16_FROM_TILES = 128
 """Below this, overhead hides what bfloat16 saves."""
 _STEP_ROWS = 8192
-
-Loaded = Tensor | list[Callable[[], Tensor]]
-"""A bag, (K, D); or, if it is very large, functions that each load a chunk of it."""
-
-
-def pieces(bag: Loaded) -> Iterator[Tensor]:
-    """Yield a bag's rows, a chunk at a time."""
-    yield from [bag] if isinstance(bag, Tensor) else (load() for load in bag)
-
-
-def stored_chunks(bags: Sequence[Bag]) -> list[Callable[[], Tensor]]:
-    """Return functions that each read one chunk of these bags, as stored."""
-
-    def read(bag: Bag, span: slice) -> Tensor:
-        return torch.from_numpy(bag.read(span))
-
-    return [partial(read, bag, span) for bag in bags for span in bag.spans()]
-
-
-def load_stored(bags: Sequence[Bag]) -> Loaded:
-    """Return the bags as one, read at once unless it is very large."""
-    chunks = stored_chunks(bags)
-    values = sum(map(len, bags)) * bags[0].features.encoder.width
-    return torch.cat([read() for read in chunks]) if values <= _WHOLE_VALUES else chunks
 
 
 class Feeder:
@@ -77,7 +52,7 @@ class Feeder:
         return bag
 
     def steps(self, cases: Sequence[int], most: int, rng: np.random.Generator) -> list[list[int]]:
-        """Deal cases into steps of up to `most` bags of like size, in a random order."""
+        """Group cases into steps of up to `most` bags of like size, in a random order."""
         roughly = self.sizes[list(cases)] * rng.lognormal(0, 0.15, len(cases))
         steps: list[list[int]] = [[]]
         for case in (cases[index] for index in np.argsort(roughly)):

@@ -11,17 +11,19 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from wsimil.errors import WsimilError
-from wsimil.models import NETWORKS, Network
-from wsimil.models.pooling import Summary
+from wsimil.models import NETWORKS
+from wsimil.models.bag_model import BagModel, BagOutputs
 from wsimil.settings import Fitting
+from wsimil.store.tensors import Loaded, pieces
+from wsimil.targets.target import Label, Target
 from wsimil.training.candidates import Candidate
-from wsimil.training.feeding import Feeder, Loaded, pieces
+from wsimil.training.feeding import Feeder
 from wsimil.training.witness import shortlist, witness_filters
 
 WEIGHT_DECAY = 0.05
 _PATIENCE = 6
 _LEAST_GAIN = 0.1
-"""Of the validation cases' summed loss, for an epoch to count as better."""
+"""How far the validation cases' summed loss must fall for an epoch to count as better."""
 _STEPS_AN_EPOCH = 32
 _MOST_BAGS_A_STEP = 16
 _AVERAGED_EPOCHS = 3
@@ -29,17 +31,17 @@ _WARM_UP_EPOCHS = 3
 _NOISE_VALUES = 2**21
 
 
-def pool(network: Network, bags: list[Loaded]) -> list[Summary]:
-    """Pool a step's bags: small ones padded side by side, a very large one in chunks."""
+def run_step(network: BagModel, bags: list[Loaded]) -> BagOutputs:
+    """Run a step's bags through a network: small ones padded to a batch, a large one in chunks."""
     if not isinstance(bags[0], Tensor):
-        return network.summarise_chunks(bags[0])
+        return network.run_chunks(bags[0])
     whole = [bag for bag in bags if isinstance(bag, Tensor)]
     if len(whole) == 1:
-        return network.summarise(network.instances(whole[0][None]))
+        return network.run(whole[0][None])
     x = pad_sequence(whole, batch_first=True)
     sizes = torch.tensor([len(bag) for bag in whole], device=x.device)
     mask = torch.arange(x.shape[1], device=x.device) < sizes[:, None]
-    return network.summarise(network.instances(x), mask)
+    return network.run(x, mask)
 
 
 class _Noise:
@@ -90,20 +92,22 @@ class Trainer:
 
     def __init__(
         self,
+        *,
         candidate: Candidate,
         feeder: Feeder,
-        labels: Sequence[int],
+        target: Target,
+        labels: Sequence[Label],
         fitting: Fitting,
         seed: int,
     ) -> None:
         torch.manual_seed(seed)
         self._rng = np.random.default_rng(seed)
         self._feeder, self._fitting = feeder, fitting
+        self._target, self._strata = target, [target.stratum(label) for label in labels]
         self._labels = torch.tensor(labels, device=feeder.device)
         make = NETWORKS[candidate.network]
-        self.network = make(len(feeder.mean), max(labels) + 1, **candidate.options).to(
-            feeder.device
-        )
+        self.network: BagModel = make(len(feeder.mean), len(target.outputs), **candidate.options)
+        self.network.to(feeder.device)
         self.average = copy.deepcopy(self.network).eval().requires_grad_(False)
         self._noise = _Noise(candidate.noise, len(feeder.mean), self._rng)
         self._weights = list[Tensor](self.network.parameters())
@@ -118,20 +122,15 @@ class Trainer:
 
         On a few tiles with the witness among them, attention learns where to look.
         """
-        filters = witness_filters(self._feeder, cases, self._labels.tolist(), self._rng, tick)
+        filters = witness_filters(self._feeder, cases, self._strata, rng=self._rng, tick=tick)
         weight = self.network.get_parameter("trunk.layers.0.weight").data
         gains = 0.5 * torch.randn(len(weight), 1).abs().to(weight)
         weight.mul_(0.1).add_(gains * filters[torch.arange(len(weight)) % len(filters)])
-        for head in self.network.classifiers.parameters():
-            head.data.zero_()  # a random head would be sure of itself, and as often wrong
+        for head in self.network.get_submodule("classifiers").parameters():
+            head.data.zero_()  # a random head would start out confident, and wrong half the time
         for _ in range(_WARM_UP_EPOCHS):
             self.epoch(cases, tick, lambda bag, _: shortlist(bag, filters, self._rng))
         self._steps = 0  # the average begins anew
-
-    def _balance(self, cases: Sequence[int]) -> Tensor:
-        """Return each case's weight, so that every class counts as much as another."""
-        counts = self._labels[list(cases)].bincount(minlength=int(self._labels.max()) + 1)
-        return (len(cases) / ((counts > 0).sum() * counts.clamp(min=1)))[self._labels]
 
     def epoch(
         self,
@@ -142,12 +141,14 @@ class Trainer:
         """Train on every case once, and return the mean loss. `view` picks from a bag of a size."""
         view = view or partial(_sampled, most=self._fitting.sample_tiles, rng=self._rng)
         most = int(np.clip(len(cases) // _STEPS_AN_EPOCH, 1, _MOST_BAGS_A_STEP))
-        steps, balance = self._feeder.steps(cases, most, self._rng), self._balance(cases)
+        steps = self._feeder.steps(cases, most, self._rng)
+        weights = self._target.case_weights(self._labels, cases)
         total = torch.zeros((), device=self._feeder.device)
         for step, bags in self._feeder.stream(steps):
             seen = map(view, bags, self._feeder.sizes[step])
-            pooled = pool(self.network, [self._noise(bag) for bag in seen])
-            loss = self.network.bag_loss(pooled, self._labels[step]) @ balance[step]
+            result = run_step(self.network, [self._noise(bag) for bag in seen])
+            losses = self._target.loss(self.network, result.outputs, self._labels[step])
+            loss = (losses + result.extra_loss) @ weights[step]
             self._optimiser.zero_grad()
             (loss / most).backward()
             self._optimiser.step()
@@ -161,15 +162,15 @@ class Trainer:
 
     @torch.no_grad()
     def validate(self, cases: Sequence[int], tick: Callable[[], None]) -> tuple[float, Tensor]:
-        """Return the averaged network's balanced cross-entropy, and its logits, (cases, C)."""
+        """Return the averaged network's weighted loss, and its outputs, (cases, C)."""
         outputs: dict[int, Tensor] = {}
         steps = self._feeder.steps(cases, _MOST_BAGS_A_STEP, np.random.default_rng(0))
         for step, bags in self._feeder.stream(steps):
-            outputs |= dict(zip(step, self.average.classify(pool(self.average, bags)), strict=True))
+            outputs |= dict(zip(step, run_step(self.average, bags).outputs, strict=True))
             tick()
         stacked = torch.stack([outputs[case] for case in cases])
-        right = self.average.probabilities(stacked).gather(1, self._labels[list(cases), None])[:, 0]
-        loss = -right.clamp(min=1e-7).log() @ self._balance(cases)[list(cases)] / len(cases)
+        losses = self._target.validation_loss(self.average, stacked, self._labels[list(cases)])
+        loss = losses @ self._target.case_weights(self._labels, cases)[list(cases)] / len(cases)
         return float(loss), stacked.mean(1)
 
 
@@ -177,9 +178,10 @@ def fit(
     trainer: Trainer,
     train: Sequence[int],
     val: Sequence[int],
+    *,
     epochs: int,
     tick: Callable[[], None],
-) -> tuple[Network, dict[str, Any]]:
+) -> tuple[BagModel, dict[str, Any]]:
     """Return the network of the best epoch, and notes: its validation logits and the curves."""
     notes: dict[str, Any] = {"train_loss": [], "val_loss": []}
     best, lowest = trainer.average, np.inf

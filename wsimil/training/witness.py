@@ -1,6 +1,6 @@
 """Look for the kind of tile that bags of one class have and the others lack.
 
-From random weights, a network on a small cohort learns its bags by heart before it finds a lesion
+From random weights, a network on a small cohort memorises its bags before it finds a lesion
 of two tiles. A search among the tiles themselves does find it, and the network can start from
 there. The search is a matched filter, fitted to bags and not to labelled tiles.
 """
@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wsimil.training.feeding import Feeder, Loaded, pieces
+from wsimil.store.tensors import Loaded, pieces
+from wsimil.training.feeding import Feeder
 
 _COMPONENTS = 128
 _BAGS_A_CLASS = 48
@@ -27,6 +28,7 @@ def witness_filters(
     feeder: Feeder,
     cases: Sequence[int],
     labels: Sequence[int],
+    *,
     rng: np.random.Generator,
     tick: Callable[[], None],
 ) -> Tensor:
@@ -64,7 +66,7 @@ def shortlist(bag: Loaded, filters: Tensor, rng: np.random.Generator) -> Tensor:
 def _balanced_sample(
     cases: Sequence[int], labels: Sequence[int], sizes: np.ndarray, rng: np.random.Generator
 ) -> list[int]:
-    """Take a bag of each class in turn, for as long as there is room."""
+    """Sample equally many bags of each class, up to a limit on tiles."""
     shuffled = rng.permutation(cases).tolist()
     own = [[case for case in shuffled if labels[case] == c] for c in range(max(labels) + 1)]
     turns = [bags[turn] for turn in range(_BAGS_A_CLASS) for bags in own if turn < len(bags)]
@@ -93,7 +95,7 @@ def _signature(
         best.append(torch.stack([(rows @ tried.T).amax(0) for rows in bag.split(4096)]).amax(0))
         tick()
     responses = torch.stack(best)
-    # A tile matches itself, so its own bag has no say.
+    # A tile matches itself, so its own bag is left out.
     responses[np.repeat(inside, [len(p) for p in picks]), np.arange(len(tried))] = torch.nan
     # The gap is measured in spreads. Otherwise a rare and extreme kind of tile, which a few of the
     # own bags have by chance, outweighs the one that they all have.

@@ -74,9 +74,9 @@ def make_app(review: Review, token: str) -> Flask:
 
     @app.put("/slides/<int:index>/regions/<region_id>")
     def mark(index: int, region_id: str) -> Response:
-        if not isinstance(said := request.get_json(), dict):
+        if not isinstance(body := request.get_json(), dict):
             abort(400)
-        review.mark(index, region_id, said.get("verdict"), said.get("note", ""))
+        review.mark(index, region_id, body.get("verdict"), body.get("note", ""))
         return jsonify(saved=True)
 
     @app.get("/verdicts.csv")

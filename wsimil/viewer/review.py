@@ -12,27 +12,31 @@ from PIL import Image
 
 from wsimil.errors import SlideError
 from wsimil.geometry import Frame
-from wsimil.heatmaps.drawing import Drawn, place
 from wsimil.heatmaps.locate import locate
 from wsimil.heatmaps.maps import Map, available, gradient
 from wsimil.heatmaps.raster import paint
-from wsimil.heatmaps.regions import Region, find_regions
-from wsimil.heatmaps.results import Placed, ResultsManifest, SlideResult, usual_class
-from wsimil.heatmaps.verdicts import Verdict, read_verdicts, record_verdict
+from wsimil.heatmaps.regions import find_regions
+from wsimil.outputs.drawings import DrawingRecord
+from wsimil.outputs.regions import Region
+from wsimil.outputs.results import ResultsManifest, SlideResult
+from wsimil.outputs.tiles import PlacedTiles, read_placed_tiles
+from wsimil.outputs.verdicts import Verdict, read_verdicts, record_verdict
 from wsimil.slides.find import Source
-from wsimil.slides.slide import Slide
+from wsimil.slides.formats import open_slide
+from wsimil.slides.picture import read_picture
+from wsimil.slides.reader import SlideReader
 
 TILE_PX = 256
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class OpenResult:
     """One slide, with its result."""
 
     folder: Path
     result: SlideResult
-    tiles: Placed
-    slide: Slide
+    tiles: PlacedTiles
+    slide: SlideReader
     name: str
     """The class that its maps and regions are for."""
 
@@ -42,10 +46,10 @@ class OpenResult:
 
     @cached_property
     def _found(self) -> list[Region]:
-        return find_regions(self.tiles, self.name, called=self.result.prediction == self.name)
+        return find_regions(self.tiles, self.name, predicted=self.result.prediction == self.name)
 
     def regions(self) -> dict[str, Region]:
-        """Return today's regions, and after them the earlier ones that have a verdict."""
+        """Return the current regions, and after them the earlier ones that have a verdict."""
         earlier = {key: verdict.region for key, verdict in read_verdicts(self.folder).items()}
         found = {region.id: region for region in self._found}
         return found | {key: region for key, region in earlier.items() if key not in found}
@@ -78,9 +82,11 @@ class OpenResult:
         span = TILE_PX * 2**-zoom
         if column * span >= width or row * span >= height:
             raise LookupError("outside the slide")
-        frame = Frame(column * span, row * span, 2**-zoom, TILE_PX, TILE_PX)
+        frame = Frame(
+            x=column * span, y=row * span, downsample=2**-zoom, width=TILE_PX, height=TILE_PX
+        )
         if kind is None:
-            return Image.fromarray(self.slide.picture(frame)[0])
+            return Image.fromarray(read_picture(self.slide, frame)[0])
         values = paint(frame, self.tiles.coords, self.tiles.edge, self.maps[kind].values)
         return Image.fromarray(self.maps[kind].colours(values))
 
@@ -103,11 +109,11 @@ class Review:
         """Return a row for each slide."""
         rows = []
         for row in self.manifest.slides:
-            drawn = Drawn.read(self.folder / row.slide_id)
+            drawn = DrawingRecord.read(self.folder / row.slide_id)
             marked = {k for k, v in read_verdicts(self.folder / row.slide_id).items() if v.verdict}
             ids = {region.id for region in drawn.regions} if drawn else marked
             p = dict(zip(self.manifest.classes, row.probabilities, strict=False))
-            name = usual_class(self.manifest.classes, row.prediction)
+            name = self.manifest.target.explained_output(row.prediction)
             rows.append(
                 row.model_dump(include={"slide_id", "prediction", "label", "warnings"})
                 | {"probability": p.get(name), "probability_of": name}
@@ -116,7 +122,7 @@ class Review:
         return rows
 
     def slide(self, index: int) -> OpenResult:
-        """Return a slide, opened anew if it has been predicted again."""
+        """Return a slide, reopened if it has been predicted again."""
         row = self.manifest.slides[index]
         if row.status == "failed":
             raise SlideError(f"It has no prediction: {row.warnings[0]}")
@@ -124,16 +130,22 @@ class Review:
 
     def _open(self, slide_id: str, _key: str) -> OpenResult:
         folder = self.folder / slide_id
-        result = locate(SlideResult.require(folder), self._moved.get(slide_id))
+        near = [self.folder, self.manifest.find_store(self.folder)]
+        result = locate(SlideResult.require(folder), self._moved.get(slide_id), near)
         if not (result.path and Path(result.path).exists()):
             raise SlideError("The slide's file was not found. Start the viewer with --slides.")
-        name = self.manifest.drawing.show_class or result.usual_class
-        return OpenResult(folder, result, place(folder, result), Slide(Path(result.path)), name)
+        name = self.manifest.drawing.show_class or result.explained_output
+        return OpenResult(
+            folder=folder,
+            result=result,
+            tiles=read_placed_tiles(folder, result),
+            slide=open_slide(Path(result.path)),
+            name=name,
+        )
 
     def mark(self, index: int, region_id: str, verdict: Any, note: Any) -> None:
-        """Save what was said of a region."""
+        """Save a region's verdict and note."""
         opened, now = self.slide(index), datetime.now(UTC).isoformat(timespec="seconds")
-        said = Verdict(region=opened.regions()[region_id], verdict=verdict, note=note, time=now)
+        marked = Verdict(region=opened.regions()[region_id], verdict=verdict, note=note, time=now)
         origin = opened.tiles.plane.origin(self.manifest.drawing)
-        every = (row.slide_id for row in self.manifest.slides)
-        record_verdict(self.folder, opened.result.slide_id, said, origin, every)
+        record_verdict(self.folder, opened.result.slide_id, marked, origin)

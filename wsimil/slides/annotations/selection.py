@@ -34,7 +34,7 @@ def drawn_area(path: Path, plane: Plane, annotating: Annotating) -> BaseGeometry
     return area
 
 
-def check_classes(files: Iterable[Path], annotating: Annotating) -> None:
+def report_annotations(files: Iterable[Path], annotating: Annotating) -> None:
     """Log what each file gives and what is ignored. Refuse a chosen class that no file has."""
     classes = annotating.region_classes
     present, used = set[str](), set[str]()

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
@@ -55,16 +56,18 @@ def cut_holes(
 
     An area that lies wholly inside a hole is an island, and that hole leaves it alone.
     """
-    if not areas or not holes:
-        return list(areas), set()
-    shapes = [area.shape for area in areas]
-    islands = set(map(tuple, shapely.STRtree(shapes).query(holes, "contains").T.tolist()))
+    shapes = np.array([area.shape for area in areas], object)
+    cutters = np.array(holes, object)
+    islands = set(map(tuple, shapely.STRtree(shapes).query(cutters, "contains").T.tolist()))
     cutting = defaultdict(list)
-    for area, hole in shapely.STRtree(holes).query(shapes, "intersects").T.tolist():
+    for area, hole in shapely.STRtree(cutters).query(shapes, "intersects").T.tolist():
         if (hole, area) not in islands:
             cutting[area].append(hole)
-    result = list(areas)
-    for area, indices in cutting.items():
-        removed = shapely.union_all([holes[index] for index in sorted(indices)])
-        result[area] = Annotation(areas[area].label, valid_area(shapes[area].difference(removed)))
-    return result, {index for indices in cutting.values() for index in indices}
+    used = {hole for indices in cutting.values() for hole in indices}
+    result = []
+    # Shapes without holes take this path too: it sets the order of their vertices, and a store
+    # compares regions as text to decide whether to tile again.
+    for index, (label, shape) in enumerate(areas):
+        removed = shapely.union_all(cutters[sorted(cutting[index])])
+        result.append(Annotation(label, valid_area(shape.difference(removed))))
+    return result, used

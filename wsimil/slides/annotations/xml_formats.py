@@ -49,12 +49,12 @@ def _polygon(points: _Points) -> BaseGeometry:
 
 
 def _rectangle(points: _Points) -> BaseGeometry:
-    """Take two opposite corners, or all four in any order."""
-    corners = shapely.MultiPoint(points)
+    """Take two opposite corners, or four in any order. Some "rectangles" are freehand outlines."""
     if len(points) == 2:
-        return valid_area(corners.envelope)
-    in_order = len(points) > 2 and shapely.Polygon(points).is_valid
-    return _polygon(points) if in_order else valid_area(corners.convex_hull)
+        return valid_area(shapely.MultiPoint(points).envelope)
+    if len(points) == 4 and not shapely.Polygon(points).is_valid:
+        return valid_area(shapely.MultiPoint(points).convex_hull)
+    return _polygon(points)
 
 
 def _asap(root: Element) -> Contents:
@@ -100,7 +100,7 @@ def _lineage(group: str, parents: Mapping[str, str]) -> list[str]:
 
 def _aperio(root: Element) -> Contents:
     contents = Contents()
-    for layer in root.iter("Annotation"):
+    for number, layer in enumerate(root.iter("Annotation"), start=1):
         layer_names = _layer_names(layer)
         areas, holes = [], []
         for region in layer.iter("Region"):
@@ -113,7 +113,7 @@ def _aperio(root: Element) -> Contents:
             else:
                 values = [each.get("Value") for each in region.iterfind("Attributes/Attribute")]
                 label = class_label([*layer_names, region.get("Text"), *values])
-                areas.append(Annotation(label, shape))
+                areas.append(Annotation(label or f"Layer {layer.get('Id', number)}", shape))
         areas, used = cut_holes(areas, holes)
         contents.areas.extend(areas)
         contents.ignored[STRAY_HOLES] += len(holes) - len(used)

@@ -18,7 +18,7 @@ async function ask(path, options) {
   throw new Error((await answer.json().catch(() => ({}))).error ?? answer.statusText);
 }
 
-function complain(message) {
+function showError(message) {
   Object.assign($("problem"), { textContent: message, hidden: !message });
 }
 
@@ -42,9 +42,9 @@ function listItem(title, detail, current, onclick) {
   return item;
 }
 
-const callOf = (row) =>
+const predictionOf = (row) =>
   row.prediction ? `${row.prediction}, p(${row.probability_of}) = ${row.probability.toFixed(2)}` : "no prediction";
-const lineOf = (row) => callOf(row) + (row.regions ? ` · ${row.marked}/${row.regions} marked` : "") + (row.warnings.length ? " · ⚠" : "");
+const lineOf = (row) => predictionOf(row) + (row.regions ? ` · ${row.marked}/${row.regions} marked` : "") + (row.warnings.length ? " · ⚠" : "");
 
 function listSlides() {
   const wanted = $("filter").value.toLowerCase();
@@ -65,10 +65,10 @@ function listRegions() {
     return listItem(each.title + (each.verdict ? `: ${each.verdict}` : ""), detail, each === region, () => choose(each));
   }));
   for (const each of regions) each.outline.setStyle({ weight: each === region ? 4 : 2 });
-  $("calm").hidden = !slide || regions.length > 0;
+  $("no-regions").hidden = !slide || regions.length > 0;
   $("geojson").hidden = !regions.some((each) => each.verdict || each.note);
   $("answer").hidden = !region;
-  $("answer").firstElementChild.textContent = region ? `${region.title}, called ${region.name}` : "";
+  $("answer").firstElementChild.textContent = region ? `${region.title}, for ${region.name}` : "";
   for (const button of $("answer").querySelectorAll("button")) button.ariaPressed = button.dataset.verdict === region?.verdict;
 }
 
@@ -116,15 +116,15 @@ async function open() {
   const row = slides[at];
   slide = region = heat = null;
   layers.clearLayers();
-  complain("");
+  showError("");
   $("values").hidden = true;
   $("title").textContent = row.slide_id;
-  $("call").textContent = `Predicted: ${callOf(row)}.` + (row.label ? ` Label: ${row.label}.` : "");
+  $("call").textContent = `Predicted: ${predictionOf(row)}.` + (row.label ? ` Label: ${row.label}.` : "");
   $("warnings").textContent = row.warnings.join("; ");
   $("geojson").href = withToken(`slides/${at}/verdicts.geojson`);
   listSlides();
   listRegions();
-  const found = await ask(`slides/${at}`).catch((error) => { if (at === index) complain(error.message); });
+  const found = await ask(`slides/${at}`).catch((error) => { if (at === index) showError(error.message); });
   if (!found || at !== index || slide) return;
   slide = found;
   fit();
@@ -156,11 +156,11 @@ function save(change) {
     own.sent = body;
     row.marked = regions.filter((each) => each.verdict && !each.earlier).length;
     if (mine === saving) $("saved").textContent = "Saved";
-    complain("");
+    showError("");
     listSlides();
   }).catch((error) => {
     $("saved").textContent = "Not saved";
-    complain(`${own.title} of ${row.slide_id} was not saved. ${error.message}`);
+    showError(`${own.title} of ${row.slide_id} was not saved. ${error.message}`);
   });
   listRegions();
 }
@@ -214,4 +214,4 @@ $("note").oninput = () => save({ note: $("note").value });
 for (const button of $("answer").querySelectorAll("button")) button.onclick = () => judge(button.dataset.verdict);
 
 map.setView([0, 0], 0);
-ask("slides").then((found) => { slides = found; open(); }, (error) => complain(error.message));
+ask("slides").then((found) => { slides = found; open(); }, (error) => showError(error.message));

@@ -1,0 +1,86 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.special import expit
+from sklearn import metrics
+
+from wsimil.evaluation.bootstrap import estimate
+from wsimil.targets.class_figures import calibration_error
+from wsimil.targets.classes import Classes
+from wsimil.targets.scored import Scored
+
+TWO = Classes(["a", "b"])
+
+
+def scored(labels, p, patients=None):
+    ids, blank = np.arange(len(labels)).astype(str), np.full(len(labels), "")
+    return Scored(
+        ids=ids,
+        patients=ids if patients is None else patients,
+        sites=blank,
+        folds=blank,
+        labels=labels,
+        values=p,
+        thresholds=np.full(p.shape, 1 / p.shape[1]),
+    )
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("seed", range(3))
+def test_figures_agree_with_scikit_learn_even_with_ties(classes, seed):
+    rng = np.random.default_rng(seed)
+    y = rng.integers(classes, size=80)
+    p = rng.integers(1, 5, (80, classes)) + np.eye(classes)[y]
+    p /= p.sum(1, keepdims=True)
+    found, truth = estimate(Classes(list("abc")[:classes]), scored(y, p)), np.eye(classes)[y]
+    own = slice(classes == 2, None)
+    expected = {
+        "auc": metrics.roc_auc_score(truth[:, own], p[:, own]),
+        "average_precision": metrics.average_precision_score(truth[:, own], p[:, own]),
+        "balanced_accuracy": metrics.balanced_accuracy_score(y, p.argmax(1)),
+        "sensitivity": metrics.recall_score(y, p.argmax(1), average=None)[own].mean(),
+    }
+    assert {name: found[name].value for name in expected} == pytest.approx(expected)
+
+
+def test_copies_of_a_patients_slide_do_not_narrow_the_interval():
+    rng = np.random.default_rng(0)
+    y, p, patients = rng.integers(2, size=40), rng.dirichlet([1, 1], 40), np.arange(40).astype(str)
+    copied = scored(y.repeat(5), p.repeat(5, 0), patients.repeat(5))
+    assert dict(estimate(TWO, copied)["auc"]) == pytest.approx(
+        dict(estimate(TWO, scored(y, p))["auc"])
+    )
+
+
+def test_one_class_gives_no_auc():
+    assert estimate(TWO, scored(np.ones(5, int), np.tile([0.2, 0.8], (5, 1))))["auc"] is None
+
+
+def test_a_fold_that_gives_every_slide_one_probability_is_named():
+    y, folds = np.arange(12) % 2, np.repeat(["0", "1"], 6)
+    p = 0.5 + (y - 0.5) * np.repeat([0.8, 0.001], 6)
+    found = replace(scored(y, np.stack([1 - p, p], 1)), folds=folds)
+    warnings = TWO.warnings(found, estimate(TWO, found))
+    assert any("about one probability (1): 1." in each.message for each in warnings)
+
+
+def test_the_calibration_error_of_a_worked_case():
+    p = np.array([[0.15, 0.85]] * 4 + [[0.75, 0.25]] * 4)
+    error = calibration_error(scored(np.array([1, 1, 1, 0, 1, 0, 0, 0]), p))
+    assert error == pytest.approx(0.05)
+
+
+def test_the_folds_priors_do_not_reach_the_pooled_auc():
+    """Both folds see the same evidence. The one with more positives was trained on fewer."""
+    rng = np.random.default_rng(0)
+    y = np.r_[rng.random(200) < 0.8, rng.random(200) < 0.2].astype(int)
+    evidence, prior = rng.normal(0.3 * y, 1), np.repeat([0.2, 0.8], 200)
+    p = expit(evidence + np.log(prior / (1 - prior)))
+    pooled = replace(
+        scored(y, np.stack([1 - p, p], 1)),
+        folds=np.repeat(["0", "1"], 200),
+        thresholds=np.stack([1 - prior, prior], 1),
+    )
+    assert metrics.roc_auc_score(y, p) < 0.35
+    assert estimate(TWO, pooled)["auc"].value == pytest.approx(metrics.roc_auc_score(y, evidence))

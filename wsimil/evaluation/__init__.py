@@ -1,0 +1,1 @@
+"""How good predictions are: metrics, baselines, warnings and faithfulness."""

@@ -1,0 +1,97 @@
+"""Find ways of making bags that go with the label, and so could give it away."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+
+import numpy as np
+from scipy.stats import chi2_contingency, kruskal
+
+from wsimil.recipe import remedy_for, varying_settings
+from wsimil.store.bag import Bag
+from wsimil.warning import WarningKind, WarningRecord, warning
+
+_SIGNIFICANT = 0.05
+_SHARE_OF_A_CLASS = 0.2
+"""A value that only one class has is suspect from this share of its slides, even in a few."""
+_MPP_AT_20X = 0.5
+_EXCLUDE = "`wsimil exclude`"
+_REMEDIES = {
+    _EXCLUDE: "Review the slides of all classes in the same way, or run `wsimil exclude --clear`.",
+    "--precision": "Embed all slides on one kind of device, into a new store.",
+    "the scan's magnification": "Test the model on slides that were all scanned in the same way.",
+}
+
+
+def audit_bags(bags: Mapping[str, Bag], classes: Mapping[str, str]) -> list[WarningRecord]:
+    """Warn of each way in which the bags differ by class. `classes` has each slide's class."""
+    bags = {slide_id: bags[slide_id] for slide_id in classes}
+    findings = {
+        name: _describe_values(values, classes)
+        for name, values in _ways_made(bags).items()
+        if _values_go_with_class(values, classes)
+    }
+    for name, shares in _removed_shares(bags).items():
+        by_class = defaultdict(list)
+        for slide_id, share in shares.items():
+            by_class[classes[slide_id]].append(share)
+        varies = len(by_class) > 1 and len(set(shares.values())) > 1
+        if name not in findings and varies and kruskal(*by_class.values()).pvalue < _SIGNIFICANT:
+            means = (f"{np.mean(each):.0%} for {c}" for c, each in sorted(by_class.items()))
+            findings[name] = f"removed a mean share of tiles of {', '.join(means)}"
+    return [
+        warning(
+            WarningKind.RECIPE_PREDICTS_LABEL,
+            f"The way that bags were made goes with the label: {name} {finding}. A model can "
+            "learn this instead of the tissue, so the figures may be too high. "
+            f"{_REMEDIES.get(name) or remedy_for(name)}",
+        )
+        for name, finding in findings.items()
+    ]
+
+
+def _ways_made(bags: Mapping[str, Bag]) -> dict[str, dict[str, str]]:
+    """Return each slide's value, in words, for everything that can differ between bags."""
+    ways = varying_settings({slide_id: bag.recipe for slide_id, bag in bags.items()})
+    ways[_EXCLUDE] = {s: "used" if bag.slide.excluded else "not used" for s, bag in bags.items()}
+    ways["--precision"] = {s: p for s, bag in bags.items() if (p := bag.features.precision)}
+    ways["the scan's magnification"] = {
+        slide_id: f"about {20 * 2.0 ** round(math.log2(_MPP_AT_20X / bag.slide.mpp)):g}×"
+        for slide_id, bag in bags.items()
+        if bag.slide.mpp
+    }
+    return ways
+
+
+def _removed_shares(bags: Mapping[str, Bag]) -> dict[str, dict[str, float]]:
+    """Return the share of each slide's tiles that was removed by hand."""
+    shares: dict[str, dict[str, float]] = {"--regions": {}, _EXCLUDE: {}}
+    for slide_id, bag in bags.items():
+        outside = bag.slide.removed.get("outside regions", 0)
+        shares["--regions"][slide_id] = outside / (outside + bag.slide.n_tiles)
+        shares[_EXCLUDE][slide_id] = len(bag.slide.excluded) / bag.slide.n_tiles
+    return shares
+
+
+def _values_go_with_class(values: Mapping[str, str], classes: Mapping[str, str]) -> bool:
+    counts = Counter((value, classes[slide_id]) for slide_id, value in values.items())
+    rows, columns = ({pair[side] for pair in counts} for side in (0, 1))
+    if len(rows) < 2 or len(columns) < 2:
+        return False
+    table = np.array([[counts[row, column] for column in sorted(columns)] for row in sorted(rows)])
+    in_one_class = (table > 0).sum(1, keepdims=True) == 1
+    common = table >= np.maximum(2, _SHARE_OF_A_CLASS * table.sum(0))
+    if (in_one_class & common).any():
+        return True
+    return bool(chi2_contingency(table, correction=False).pvalue < _SIGNIFICANT)
+
+
+def _describe_values(values: Mapping[str, str], classes: Mapping[str, str]) -> str:
+    """Give the share of each class that has the least common value."""
+    rarest = Counter(values.values()).most_common()[-1][0]
+    if len(set(values.values())) == 2:  # say where a step was applied, and not where it was not
+        rarest = next((word for word in ("on", "used") if word in values.values()), rarest)
+    totals = Counter(classes[slide_id] for slide_id in values)
+    having = Counter(classes[slide_id] for slide_id, value in values.items() if value == rarest)
+    shares = (f"{having[name]} of {total} {name} slides" for name, total in sorted(totals.items()))
+    return f"is {rarest} for {' and '.join(shares)}"

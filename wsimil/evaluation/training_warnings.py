@@ -1,0 +1,55 @@
+"""What is known to weaken a cross-validation before it has been run."""
+
+from collections import defaultdict
+
+from wsimil.cohort.plan import Plan
+from wsimil.errors import counted, some
+from wsimil.evaluation.bag_audit import audit_bags
+from wsimil.recipe import mixing_warnings
+from wsimil.settings import Fitting
+from wsimil.store.bag_set import BagSet
+from wsimil.warning import WarningKind, WarningRecord, warning
+
+
+def training_warnings(plan: Plan, features: BagSet, fitting: Fitting) -> list[WarningRecord]:
+    """Return the warnings about the labels and the bags, the most serious first."""
+    strata = {s: plan.target.strata[c.stratum] for c in plan.cases for s in c.slides}
+    found = [
+        *audit_bags(features.bags, strata),
+        *plan.warnings,
+        *mixing_warnings({slide: features.bags[slide].recipe for slide in strata}),
+        *_duplicates(plan, features),
+        *_left_out(plan, features),
+    ]
+    if sample := fitting.sample_tiles:
+        message = f"Training sees {sample} tiles of a bag at a time, which can lose small lesions."
+        found.append(warning(WarningKind.TILES_SAMPLED, message))
+    return found
+
+
+def _duplicates(plan: Plan, features: BagSet) -> list[WarningRecord]:
+    by_content: dict[str, dict[str, str]] = defaultdict(dict)
+    for case in plan.cases:
+        for slide in case.slides:
+            by_content[features.bags[slide].features.checksum][case.patient] = slide
+    copies = [" = ".join(slides.values()) for slides in by_content.values() if len(slides) > 1]
+    message = f"The same slide appears under two patients, which can leak: {some(copies)}."
+    return [warning(WarningKind.DUPLICATE_SLIDE, message)] if copies else []
+
+
+def _left_out(plan: Plan, features: BagSet) -> list[WarningRecord]:
+    used = {slide for case in plan.cases for slide in case.slides}
+    in_folds = {index for fold in plan.folds for index in (*fold.seen, *fold.test)}
+    failed = sorted(features.failed.keys() & plan.cohort.labelled.keys())
+    groups = {
+        "Slides that failed in the latest run, whose earlier features were used": sorted(
+            features.store.work_log.failures().keys() & used
+        ),
+        "Left out of the figures, as failed or not found": [*failed, *plan.cohort.absent],
+        "Labelled cases that are in none of the given splits": [
+            case.id for index, case in enumerate(plan.cases) if index not in in_folds
+        ],
+    }
+    return [
+        warning(WarningKind.LEFT_OUT, counted(what, ids)) for what, ids in groups.items() if ids
+    ]

@@ -1,0 +1,1 @@
+"""The jobs that workers are given, each beside the function that submits it."""

@@ -1,0 +1,102 @@
+"""Draw the overlays of predicted slides."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from wsimil.cluster.runner import collect_tasks
+from wsimil.cluster.task import Task
+from wsimil.errors import InputError, SlideError
+from wsimil.heatmaps.drawing import draw
+from wsimil.heatmaps.locate import locate
+from wsimil.logs import report_failure
+from wsimil.outputs.drawings import is_drawn
+from wsimil.outputs.results import Prediction, ResultsManifest, SlideResult
+from wsimil.settings import Compute, Drawing
+from wsimil.slides.find import Source
+from wsimil.slides.formats import open_slide
+from wsimil.warning import WarningKind, warning
+
+log = logging.getLogger(__name__)
+
+_NOT_FOUND = "the slide's file was not found; give its folder with --slides"
+
+
+@dataclass(frozen=True, kw_only=True)
+class DrawJob:
+    """One slide's result, and where to look for the slide."""
+
+    folder: Path
+    result: SlideResult
+    moved: Source | None
+    near: list[Path]
+    drawing: Drawing
+
+    def run(self, task: Task) -> str | None:
+        """Draw what can be drawn, and say why there is no overlay if there is none."""
+        result = locate(self.result, self.moved, self.near)
+        if result != self.result:
+            result.write(self.folder)
+        if result.path and Path(result.path).exists():
+            with open_slide(Path(result.path)) as slide:
+                draw(self.folder, result, slide, self.drawing, tick=task.tick)
+            return None
+        if (self.folder / "overlay.png").exists():
+            raise SlideError(f"{_NOT_FOUND}. Its earlier drawings are kept.")
+        if result.plane:
+            draw(self.folder, result, None, self.drawing, tick=task.tick)
+        return _NOT_FOUND
+
+
+def draw_slides(
+    out: Path, manifest: ResultsManifest, moved: Mapping[str, Source], compute: Compute
+) -> tuple[ResultsManifest, dict[str, str]]:
+    """Draw every predicted slide. Returns the manifest with its new warnings, and the failures."""
+    near = [out, manifest.find_store(out)]
+    jobs, undrawn, lost = {}, {}, {}
+    for slide_id in (row.slide_id for row in manifest.predicted):
+        try:
+            result = SlideResult.require(out / slide_id)
+        except SlideError as error:
+            lost[slide_id] = report_failure(slide_id, str(error))
+            continue
+        _check_concept(result, manifest.drawing)
+        if not (result.has_coords and result.tile_px_level0):
+            undrawn[slide_id] = "its features were imported without coordinates or a tile size"
+        elif not (result.plane or slide_id in moved):
+            undrawn[slide_id] = "its slide is not known; give the folder with --slides"
+        elif slide_id in moved or not is_drawn(out / slide_id, result, manifest.drawing):
+            jobs[slide_id] = DrawJob(
+                folder=out / slide_id,
+                result=result,
+                moved=moved.get(slide_id),
+                near=near,
+                drawing=manifest.drawing,
+            )
+    reasons, failed = collect_tasks("heatmap", DrawJob.run, jobs, compute, kind="light")
+    undrawn |= {slide_id: reason for slide_id, reason in reasons.items() if reason}
+    if undrawn:
+        first = next(iter(undrawn.values()))
+        log.warning("%d slides have no overlay. For the first: %s.", len(undrawn), first)
+    failed |= lost
+    messages = {slide_id: f"no overlay: {reason}" for slide_id, reason in undrawn.items()}
+    messages |= {slide_id: f"not drawn: {cause}" for slide_id, cause in failed.items()}
+    rows = [_with_overlay_warning(row, messages.get(row.slide_id)) for row in manifest.slides]
+    return manifest.model_copy(update={"slides": rows}), failed
+
+
+def _check_concept(result: SlideResult, drawing: Drawing) -> None:
+    number = drawing.map.removeprefix("concept_")
+    if number.isdigit() and not 1 <= int(number) <= result.concepts:
+        raise InputError(
+            f"The model has {result.concepts} concepts for {result.slide_id}, so there is no "
+            f"{drawing.map}. Only GAttNet has any."
+        )
+
+
+def _with_overlay_warning(row: Prediction, message: str | None) -> Prediction:
+    warnings = [each for each in row.warnings if each.kind is not WarningKind.NO_OVERLAY]
+    if message:
+        warnings.append(warning(WarningKind.NO_OVERLAY, message))
+    return row.model_copy(update={"warnings": warnings})

@@ -1,0 +1,132 @@
+"""Fill a store: make a job for each slide, run those that are not done, and report."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from wsimil.cluster import allocation
+from wsimil.cluster.connect import Work
+from wsimil.cluster.runner import run_tasks
+from wsimil.cluster.task import Failure
+from wsimil.embedding.timing import Clock, explain_time
+from wsimil.jobs.slide import SlideJob, SlideReport
+from wsimil.logs import log_warnings, logged, report_failure
+from wsimil.outcome import Outcome
+from wsimil.recipe import EncoderSpec, TileFilters, mixing_warnings
+from wsimil.settings import (
+    Annotating,
+    Compute,
+    Inference,
+    Settings,
+    Sharing,
+    SlideOptions,
+    Tiling,
+    Updating,
+)
+from wsimil.slides.annotations import find_annotations, report_annotations
+from wsimil.slides.find import Source
+from wsimil.store.bag_set import BagSet
+from wsimil.store.status import slide_row
+from wsimil.store.store import Store
+from wsimil.tiling.stored import SlideRequest
+
+log = logging.getLogger(__name__)
+
+
+def fill_store(
+    out: Path,
+    sources: list[Source],
+    chosen: Settings,
+    *,
+    encoders: Sequence[EncoderSpec] = (),
+    defaults: TileFilters | None = None,
+) -> Outcome:
+    """Tile slides into a store, and embed them with `encoders`. `defaults` are for new slides."""
+    compute = chosen[Compute]
+    if compute.device == "cuda" and not (compute.scheduler or compute.slurm or compute.client):
+        allocation.gpus("cuda")
+    store, names = Store.prepare(out, chosen[Tiling]), [encoder.name for encoder in encoders]
+    title = "embed" if encoders else "tile"
+    with logged(store.root, title):
+        start, inference = time.monotonic(), chosen[Inference]
+        requests = _requests(store, sources, chosen, defaults or TileFilters())
+        store.work_log.record_request((source.id for source in sources), names)
+        jobs = [
+            SlideJob(request=r, encoders=tuple(encoders), inference=inference) for r in requests
+        ]
+        done, failed = _run_jobs(title, [job for job in jobs if not job.is_done()], compute)
+        ids = [request.source.id for request in requests]
+        rows = [slide_row(store, slide_id, names, failed.get(slide_id)) for slide_id in ids]
+        log_warnings(
+            f"{row['slide_id']}: {row['warnings']}"
+            for row in rows
+            if row["slide_id"] in done and row["warnings"]
+        )
+        for encoder in encoders:
+            log_warnings(mixing_warnings(BagSet.open(store, encoder, store.ids()).recipes))
+        before = len(ids) - len(done) - len(failed)
+        counts = f"{len(done)} done, {before} done before, {len(failed)} failed"
+        log.info("Slides: %s. Store: %s (tissue masks in masks/).", counts, store.root)
+        _log_speed(list(done.values()), time.monotonic() - start)
+    return Outcome(store.root, rows, failed)
+
+
+def _requests(
+    store: Store, sources: list[Source], chosen: Settings, defaults: TileFilters
+) -> list[SlideRequest]:
+    """Return a request for each slide of this run's shard."""
+    options, annotating = chosen[SlideOptions], chosen[Annotating]
+    regions = find_annotations(options.regions, (s.id for s in sources)) if options.regions else {}
+    if regions:
+        report_annotations(regions.values(), annotating)
+    if shard := chosen[Sharing].shard:
+        index, count = map(int, shard.split("/"))
+        sources = sources[index % count :: count]
+    request = partial(
+        SlideRequest,
+        store=store,
+        tiling=store.manifest.tiling or chosen[Tiling],
+        given=TileFilters.given_in(chosen),
+        defaults=defaults,
+        options=options,
+        annotating=annotating,
+        update=chosen[Updating].update,
+    )
+    return [request(source=source, regions=regions.get(source.id)) for source in sources]
+
+
+def _run_jobs(
+    title: str, jobs: list[SlideJob], compute: Compute
+) -> tuple[dict[str, SlideReport], dict[str, str]]:
+    """Run the jobs. Slides that another run has locked come last, and are then waited for."""
+    done, failed, logged_notes = {}, {}, set[str]()
+    pending = {job.request.source.id: job for job in jobs}
+    kind: Work = "embed" if title == "embed" else "light"
+    while pending:
+        busy = {}
+        for name, result in run_tasks(title, SlideJob.run, pending, compute, kind=kind):
+            if isinstance(result, Failure):
+                failed[name] = report_failure(name, result.message, result.trace)
+                pending[name].request.store.work_log.record_outcome(name, result.message)
+            elif result.busy:
+                busy[name] = replace(pending[name], wait=True)
+            elif result.changed:
+                done[name] = result
+                log.debug("%s done", name)
+                for note in set(result.notes) - logged_notes:
+                    log.info("%s", note)
+                    logged_notes.add(note)
+        pending = busy
+    return done, dict(sorted(failed.items()))
+
+
+def _log_speed(done: list[SlideReport], seconds: float) -> None:
+    if tiles := sum(report.tiles for report in done):
+        clock = Clock()
+        for report in done:
+            clock.update(report.clock)
+        log.info("%s tiles in %.0f s: %.1f per second.", f"{tiles:,}", seconds, tiles / seconds)
+        log.info("%s", explain_time(clock, on_gpu=any(report.on_gpu for report in done)))

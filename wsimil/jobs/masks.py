@@ -1,0 +1,59 @@
+"""Find each slide's tissue and draw it, for a contact sheet."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from wsimil.cluster.runner import run_tasks
+from wsimil.cluster.task import Failure, Task
+from wsimil.errors import SlideError
+from wsimil.files import write_jpeg
+from wsimil.settings import Compute, Settings, Tiling, Tissue
+from wsimil.slides.formats import open_slide
+from wsimil.tiling.inspection import SlideCheck
+from wsimil.tiling.layout import lay_tiles
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskJob:
+    """A slide, and where the picture of its tiles goes."""
+
+    path: Path
+    mpp: float
+    tiling: Tiling
+    tissue: Tissue
+    picture: Path
+
+    def run(self, task: Task) -> tuple[int, list[str]]:
+        """Return the number of tiles, and the warnings from laying them."""
+        with open_slide(self.path) as slide:
+            layout = lay_tiles(slide, self.mpp, self.tiling, self.tissue, tick=task.tick)
+        write_jpeg(self.picture, layout.preview, quality=85)
+        if not len(layout.coords):
+            raise SlideError(f"it has no tissue to tile. Look at {self.picture}.")
+        return len(layout.coords), layout.warnings
+
+
+def draw_contact_sheet(folder: Path, checks: Mapping[str, SlideCheck], chosen: Settings) -> Path:
+    """Draw the usable slides' masks, and return the page. `checks` get exact tile counts."""
+    from wsimil.report.pages import write_contact_sheet
+
+    jobs = {
+        slide_id: MaskJob(
+            path=Path(check.path),
+            mpp=check.mpp,
+            tiling=chosen[Tiling],
+            tissue=chosen[Tissue],
+            picture=folder / f"{slide_id}.jpg",
+        )
+        for slide_id, check in checks.items()
+        if check.mpp
+    }
+    for slide_id, result in run_tasks("tile", MaskJob.run, jobs, chosen[Compute], kind="light"):
+        if isinstance(result, Failure):
+            checks[slide_id].cause = result.message
+        else:
+            checks[slide_id].n_tiles, warnings = result
+            checks[slide_id].warnings += warnings
+    write_contact_sheet(folder / "index.html", list(checks.values()))
+    return folder / "index.html"

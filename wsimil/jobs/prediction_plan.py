@@ -1,0 +1,114 @@
+"""Which bags a model is to predict, and the table of their results."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from wsimil.cohort.cohort import Cohort
+from wsimil.cohort.matching import folded
+from wsimil.evaluation.bag_audit import audit_bags
+from wsimil.evaluation.prediction_warnings import TrainingComparison, cohort_warnings
+from wsimil.jobs.prediction import PredictJob
+from wsimil.outputs.model import ModelManifest
+from wsimil.outputs.results import Prediction, ResultsManifest, SlideResult
+from wsimil.settings import Drawing
+from wsimil.store.bag_set import BagSet
+from wsimil.warning import WarningKind, warning
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictionPlan:
+    """A model, the stored bags that it is given, and their labels if there are any."""
+
+    model: Path
+    manifest: ModelManifest
+    features: BagSet
+    cohort: Cohort | None
+    out: Path
+    out_of_fold: bool
+
+    def jobs(self) -> dict[str, PredictJob]:
+        """Return a job for each slide or, if the model pools them, for each patient."""
+        folds = self.manifest.fold_of_slides() if self.out_of_fold else {}
+        return {
+            name: PredictJob(
+                model=self.model,
+                model_key=self.manifest.key,
+                store=self.features.store,
+                encoder=self.features.encoder.name,
+                slides=slides,
+                fold=folds.get(slides[0]),
+                out=self.out,
+            )
+            for name, slides in self._slides_by_bag().items()
+        }
+
+    def results(self, failed: Mapping[str, str], drawing: Drawing) -> ResultsManifest:
+        """Gather the finished jobs' results, with a row for each failed slide too."""
+        training, target = TrainingComparison(self.manifest), self.manifest.target
+        rows = [self._row(s, training, failed.get(s)) for s in self.features.ids]
+        strata = {
+            row.slide_id: target.strata[target.stratum(target.read_label(row.label))]
+            for row in rows
+            if row.label and row.status == "done"
+        }
+        return ResultsManifest(
+            model=str(self.model),
+            model_key=self.manifest.key,
+            store=str(self.features.store.root),
+            encoder=self.features.encoder.name,
+            classes=self.manifest.classes,
+            thresholds=self.manifest.thresholds,
+            fold_thresholds={name: fold.thresholds for name, fold in self.manifest.folds.items()},
+            slides=rows,
+            warnings=[
+                *audit_bags(self.features.bags, strata),
+                *cohort_warnings(self.manifest, rows, self.cohort.absent if self.cohort else []),
+            ],
+            drawing=drawing,
+        )
+
+    def _slides_by_bag(self) -> dict[str, list[str]]:
+        cohort, ids = self.cohort, list(self.features.bags)
+        if self.manifest.bag == "slide" or not (cohort and cohort.has_patients):
+            if self.manifest.bag == "patient":
+                log.warning(
+                    "The model pools a patient's slides, but without patient ids each slide is "
+                    "predicted alone. Give the ids with --labels; its labels may be empty."
+                )
+            return {slide_id: [slide_id] for slide_id in ids}
+        groups = defaultdict(list)
+        for slide_id in ids:
+            name = slide_id
+            if entry := cohort.entries.get(slide_id):
+                # Training left a patient's unlabelled slides out of their bag, so they stay apart.
+                name = f"patient {entry.patient}{'' if entry.label else ', unlabelled'}"
+            groups[name].append(slide_id)
+        return groups
+
+    def _row(self, slide_id: str, training: TrainingComparison, failure: str | None) -> Prediction:
+        row = Prediction(slide_id=slide_id, status="failed")
+        if self.cohort and (entry := self.cohort.entries.get(slide_id)):
+            spelling = {folded(name): name for name in self.manifest.classes}
+            from_table = {
+                "patient_id": entry.patient if self.cohort.has_patients else "",
+                "label": spelling.get(folded(entry.label), ""),
+                "site": entry.site,
+            }
+            row = row.model_copy(update=from_table)
+        if failure:
+            return row.model_copy(update={"warnings": [warning(WarningKind.FAILED, failure)]})
+        result = SlideResult.require(self.out / slide_id)
+        from_result = {
+            "status": "done",
+            "prediction": result.prediction,
+            "probabilities": result.probabilities,
+            "n_tiles": result.n_tiles,
+            "fold": result.fold or "",
+            "warnings": training.warnings(result, self.features.bags[slide_id], row.patient_id),
+        }
+        return row.model_copy(update=from_result)

@@ -1,0 +1,316 @@
+"""The public functions' keywords, for editors and type checkers. None means the default.
+
+`scripts/write_keywords.py` writes this file from `settings.py`, which declares each setting.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypedDict
+
+from wsimil.settings import PathLike
+
+
+class _Tiling(TypedDict, total=False):
+    mpp: float | None
+    """Resolution of a tile, in µm per pixel."""
+    tile_px: int | None
+    """Edge of a tile, in pixels at that resolution."""
+
+
+class _Tissue(TypedDict, total=False):
+    min_tissue: float | None
+    """Smallest share of a tile that must be tissue."""
+    keep_pen: bool | None
+    """Keep tiles whose colour looks like pen."""
+
+
+class _Resolution(TypedDict, total=False):
+    slide_mpp: float | None
+    """Resolution of the slides whose own is missing or absurd, in µm per pixel."""
+
+
+class _Labelling(TypedDict, total=False):
+    label_column: str | None
+    """Column of labels. Default: found by its name."""
+    slide_column: str | None
+    """Column of slide ids. Default: found by its name."""
+    patient_column: str | None
+    """Column of patient ids. Default: found by name."""
+    site_column: str | None
+    """Column of sites. Default: found by its name."""
+    slide_table: PathLike | None
+    """Table that maps slides to the labelled patients."""
+    sheet: str | None
+    """Sheet of an Excel workbook."""
+    classes: str | Sequence[str] | None
+    """Keep only this class. Repeatable."""
+
+
+class _Splitting(TypedDict, total=False):
+    positive: str | None
+    """The positive one of two classes."""
+    folds: int | None
+    """Number of cross-validation folds."""
+    fold_column: str | None
+    """Column that gives folds, or train, val and test."""
+    splits: PathLike | Sequence[PathLike] | None
+    """CLAM split file, or a folder of them. Repeatable."""
+    group_by: Literal["patient", "site"] | None
+    """The unit that is never split between training and test."""
+    bag: Literal["slide", "patient"] | None
+    """Make one bag of each slide, or of all slides of a patient."""
+    inner_folds: int | None
+    """Members trained for each fold, each with its own validation cases."""
+    seed: int | None
+    """Random seed. The same seed gives the same result."""
+
+
+class _Compute(TypedDict, total=False):
+    device: Literal["auto", "cpu", "cuda"] | None
+    """auto: CUDA where there is a GPU."""
+    workers: int | None
+    """Local worker processes. Default: to suit the cores and GPUs."""
+    scheduler: str | None
+    """Address of a running Dask scheduler to use instead."""
+    stall_timeout: float | None
+    """Seconds without progress after which a worker counts as hung."""
+    slurm: dict[str, Any] | None
+    client: Any | None
+
+
+class _SlideOptions(TypedDict, total=False):
+    slide_mpp: float | None
+    """Resolution of the slides whose own is missing or absurd, in µm per pixel."""
+    regions: PathLike | None
+    """Tile only inside the annotations in this folder, named after their slides."""
+    scratch: PathLike | None
+    """Copy each slide to this local folder before reading it."""
+
+
+class _Updating(TypedDict, total=False):
+    update: bool | None
+    """Redo the stored slides that this release would tile or read differently."""
+
+
+class _Annotating(TypedDict, total=False):
+    qupath_origin: Literal["bounds", "slide"] | None
+    """Where GeoJSON has its (0, 0): use 'slide' if QuPath runs with --no-crop."""
+    region_classes: str | Sequence[str] | None
+    """Use only the annotations of this class. Repeatable."""
+
+
+class _Encoding(TypedDict, total=False):
+    encoder: PathLike | Sequence[PathLike] | None
+    """A preset, timm name or local folder; embedding takes several. Default: resnet50.a1_in1k for a new store, else what the store holds."""
+    stage: int | None
+    """Cut a CNN after this timm stage; -1 is the last. Default: 3 for ResNet-50."""
+
+
+class _Inference(TypedDict, total=False):
+    weights: PathLike | None
+    """Take the encoder's weights from this file."""
+    precision: Literal["auto", "fp32", "bf16", "fp16"] | None
+    """auto: fp16 on a GPU, bf16 on a CPU that has it, else fp32."""
+    engine: Literal["auto", "openvino", "torch"] | None
+    """auto: OpenVINO on a CPU where it is installed, else torch."""
+    batch_size: int | None
+    """Tiles per batch on a GPU."""
+    min_focus: float | None
+    """Leave out tiles that are less sharp than this; 0 keeps all."""
+    max_corrupt: float | None
+    """Fail a slide if more than this share of its tiles is corrupt."""
+
+
+class _Features(TypedDict, total=False):
+    encoder: PathLike | Sequence[PathLike] | None
+    """A preset, timm name or local folder; embedding takes several. Default: resnet50.a1_in1k for a new store, else what the store holds."""
+
+
+class _Architecture(TypedDict, total=False):
+    model: str | None
+    """auto, instance, minet, minet-ds, minet-rc, attnet, gated-attnet or gattnet."""
+    start: Literal["witness", "random"] | None
+    """Start from the tiles that tell the classes apart, or at random. Default: witness, but random for instance."""
+    widths: int | Sequence[int] | str | None
+    """Widths of the instance layers, such as 256,128,64."""
+    dropout: float | None
+    """Dropout before the pooling."""
+    pooling: Literal["max", "mean", "lse"] | None
+    """Pooling of instance and the MI-Nets. Default: max."""
+    r: float | None
+    """Sharpness of lse pooling. Default: 1."""
+    attention_width: int | None
+    """Width of the AttNets' attention layer. Default: 64."""
+    concepts: int | None
+    """Number of GAttNet's concepts. Default: 4."""
+    similarity: float | None
+    """Weight of GAttNet's similarity loss. Default: 0.1."""
+    phi: bool | None
+    """Whether GAttNet has a ReLU between its attention levels. Default: on."""
+
+
+class _Fitting(TypedDict, total=False):
+    epochs: int | None
+    """Maximum number of epochs; early stopping usually ends sooner."""
+    learning_rate: float | None
+    """Learning rate of AdamW."""
+    sample_tiles: int | None
+    """Train on this many random tiles of a bag. It can lose small lesions."""
+
+
+class _Drawing(TypedDict, total=False):
+    qupath_origin: Literal["bounds", "slide"] | None
+    """Where GeoJSON has its (0, 0): use 'slide' if QuPath runs with --no-crop."""
+    map: str | None
+    """score, evidence, attention, or a concept such as concept_1."""
+    show_class: str | None
+    """Class to draw. Default: the positive one of two, else the predicted one."""
+    opacity: float | None
+    """Opacity of the strongest colour."""
+    smoothing: float | None
+    """Width of Gaussian smoothing, in tiles."""
+    asap: bool | None
+    """Also write the likelihood map and XML that ASAP loads."""
+
+
+class _Sharing(TypedDict, total=False):
+    shard: str | None
+    """Process part I of N of the slides, as I/N. For job arrays, counted from 0 or from 1."""
+
+
+class CheckKeywords(
+    _Tiling,
+    _Tissue,
+    _Resolution,
+    _Labelling,
+    _Splitting,
+    _Compute,
+):
+    """The settings of `wsimil check`."""
+
+
+class DemoKeywords(
+    _Tiling,
+    _Tissue,
+    _SlideOptions,
+    _Updating,
+    _Annotating,
+    _Compute,
+    _Encoding,
+    _Inference,
+    _Features,
+    _Labelling,
+    _Splitting,
+    _Architecture,
+    _Fitting,
+    _Drawing,
+):
+    """The settings of `wsimil demo`."""
+
+
+class EmbedKeywords(
+    _Tiling,
+    _Tissue,
+    _SlideOptions,
+    _Updating,
+    _Annotating,
+    _Sharing,
+    _Compute,
+    _Encoding,
+    _Inference,
+):
+    """The settings of `wsimil embed`."""
+
+
+class EvaluateKeywords(
+    _Annotating,
+    _Compute,
+):
+    """The settings of `wsimil evaluate`."""
+
+
+class ExcludeKeywords(
+    _Annotating,
+):
+    """The settings of `wsimil exclude`."""
+
+
+class ExportKeywords(
+    _Features,
+):
+    """The settings of `wsimil export`."""
+
+
+class FetchKeywords(
+    _Encoding,
+    _Inference,
+):
+    """The settings of `wsimil fetch`."""
+
+
+class HeatmapKeywords(
+    _Drawing,
+    _Compute,
+):
+    """The settings of `wsimil heatmap`."""
+
+
+class ImportKeywords(
+    _Features,
+    _Resolution,
+):
+    """The settings of `wsimil import`."""
+
+
+class PredictKeywords(
+    _Tissue,
+    _SlideOptions,
+    _Updating,
+    _Annotating,
+    _Inference,
+    _Labelling,
+    _Drawing,
+    _Compute,
+):
+    """The settings of `wsimil predict`."""
+
+
+class RunKeywords(
+    _Tiling,
+    _Tissue,
+    _SlideOptions,
+    _Updating,
+    _Annotating,
+    _Compute,
+    _Encoding,
+    _Inference,
+    _Features,
+    _Labelling,
+    _Splitting,
+    _Architecture,
+    _Fitting,
+    _Drawing,
+):
+    """The settings of `wsimil run`."""
+
+
+class TileKeywords(
+    _Tiling,
+    _Tissue,
+    _SlideOptions,
+    _Updating,
+    _Annotating,
+    _Sharing,
+    _Compute,
+):
+    """The settings of `wsimil tile`."""
+
+
+class TrainKeywords(
+    _Features,
+    _Labelling,
+    _Splitting,
+    _Architecture,
+    _Fitting,
+    _Compute,
+):
+    """The settings of `wsimil train`."""

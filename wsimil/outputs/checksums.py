@@ -1,0 +1,35 @@
+"""The checksum of a member's file. It is kept in the file's own notes, and in `model.json`."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+
+
+def checksum(tensors: Mapping[str, NDArray[Any]], notes: Mapping[str, Any]) -> str:
+    """Hash a member's weights and its notes, apart from the checksum among them."""
+    others = {name: value for name, value in notes.items() if name != "checksum"}
+    hashed = hashlib.sha256(json.dumps(others, sort_keys=True).encode())
+    for name, values in sorted(tensors.items()):
+        hashed.update(f"{name} {values.dtype} {values.shape}".encode() + values.tobytes())
+    return hashed.hexdigest()[:32]
+
+
+def verified_notes(path: Path) -> dict[str, Any]:
+    """Return a member's notes. Raises `OSError` or `ValueError` if the file is lost or damaged.
+
+    Members of format 1 have no checksum, so only their structure is checked.
+    """
+    try:
+        with safe_open(path, "numpy") as file:
+            notes = dict(json.loads(file.metadata()["notes"]))
+            tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
+    except (SafetensorError, KeyError, TypeError) as error:
+        raise ValueError(error) from None
+    if notes.get("checksum") not in (None, checksum(tensors, notes)):
+        raise ValueError("its contents do not match its checksum")
+    return notes

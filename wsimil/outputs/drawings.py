@@ -1,0 +1,73 @@
+"""The files of a slide's drawings, and `drawing.json`, which says what they show."""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from wsimil.files import Record, write_json
+from wsimil.outputs import keys
+from wsimil.outputs.regions import Region
+from wsimil.outputs.results import SlideResult
+from wsimil.settings import Drawing
+
+MAP_FILES = ("tiles.geojson", "regions.geojson", "regions.csv", "heatmap.tif")
+PICTURES = ("overlay.png", "preview.jpg", "for.jpg", "against.jpg")
+"""These show tissue, so they cannot be drawn again without the slide."""
+_EARLIER = "earlier"
+
+
+class DrawingRecord(Record):
+    """`drawing.json`. It is written last."""
+
+    key: str
+    title: str
+    name: str
+    """The class that is shown."""
+    origin: tuple[int, int]
+    regions: list[Region]
+    files: list[str]
+
+    @classmethod
+    def read(cls, folder: Path) -> Self | None:
+        """Return a slide's record, if it has been drawn."""
+        with suppress(FileNotFoundError, ValueError):
+            return cls.model_validate_json((folder / "drawing.json").read_bytes())
+        return None
+
+    def write(self, folder: Path, pictures: list[str]) -> None:
+        """Write the record, and remove the drawings that these files and pictures supersede."""
+        for name in {*asap_files(folder), *(PICTURES if pictures else ())} - {
+            *self.files,
+            *pictures,
+        }:
+            (folder / name).unlink(missing_ok=True)
+        if pictures:
+            shutil.rmtree(folder / _EARLIER, ignore_errors=True)
+        write_json(folder / "drawing.json", self.model_dump(mode="json"))
+
+
+def asap_files(folder: Path) -> list[str]:
+    """Return the names of a slide's likelihood map and XML, by which ASAP finds them."""
+    return [f"{folder.name}_likelihood_map.tif", f"{folder.name}.xml"]
+
+
+def is_drawn(folder: Path, result: SlideResult, drawing: Drawing) -> bool:
+    """Say whether all drawings, including the overlay, exist with these settings."""
+    record = DrawingRecord.read(folder)
+    if not record or record.key != keys.drawing_key(result.key, drawing):
+        return False
+    return all((folder / name).exists() for name in (*record.files, "overlay.png"))
+
+
+def remove_result(folder: Path) -> None:
+    """Remove a slide's result and maps, so that none is taken for a newer one. Verdicts stay.
+
+    The pictures move to `earlier/` until new ones are drawn, since the slide may be gone.
+    """
+    for name in ("slide.json", "tiles.csv", "drawing.json", *MAP_FILES, *asap_files(folder)):
+        (folder / name).unlink(missing_ok=True)
+    for picture in (folder / name for name in PICTURES):
+        if picture.exists():
+            (folder / _EARLIER).mkdir(exist_ok=True)
+            picture.replace(folder / _EARLIER / picture.name)

@@ -1,0 +1,94 @@
+"""The keys that decide what is redone. A test pins each of them.
+
+A key lists its inputs by name. A new setting joins a key only when it is not at its default, so
+that adding one redoes nothing. Raise a version when the same inputs would give another result.
+
+Stored bags have no key of this kind, since they can stand for days of work and are never redone
+unasked. They record the versions of their rules instead: see `wsimil.recipe`.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from wsimil.cohort.plan import Plan
+from wsimil.files import digest
+from wsimil.recipe import Recipe
+from wsimil.settings import Drawing, Fitting
+from wsimil.store.bag import Bag
+from wsimil.store.records import SlideRecord
+from wsimil.warning import WarningRecord
+
+TRAINING_VERSION = 2
+REPORT_VERSION = 1
+PREDICTION_VERSION = 1
+DRAWING_VERSION = 1
+
+
+def layout_key(slide: SlideRecord) -> str:
+    """Return the key of a slide's tile positions."""
+    tissue = slide.tissue and (slide.tissue.min_tissue, slide.tissue.keep_pen)
+    return digest(slide.fingerprint, slide.mpp, tissue, slide.regions, slide.tissue_rules)
+
+
+def model_key(
+    *,
+    plan: Plan,
+    bags: Mapping[str, Bag],
+    candidates: Mapping[str, Sequence[Any]],
+    fitting: Fitting,
+    seed: int,
+) -> str:
+    """Return the key of a model's members. `candidates` has what identifies each network."""
+    used = [bags[slide] for case in plan.cases for slide in case.slides]
+    inputs = {
+        "bags": [(bag.features.encoder.name, bag.version) for bag in used],
+        "outputs": plan.target.outputs,
+        "cases": [(case.slides, case.label) for case in plan.cases],
+        "folds": [(fold.name, fold.test, fold.members) for fold in plan.folds],
+        "candidates": candidates,
+        "epochs": fitting.epochs,
+        "learning_rate": fitting.learning_rate,
+        "sample_tiles": fitting.sample_tiles,
+        "seed": seed,
+    }
+    return digest(TRAINING_VERSION, inputs)
+
+
+def report_key(model: str, plan: Plan, recipe: Recipe, warnings: Iterable[WarningRecord]) -> str:
+    """Return the key of what a model's folder says about its members: the report and manifest."""
+    inputs = {
+        "model": model,
+        "cases": [(case.id, case.patient, case.site) for case in plan.cases],
+        "recipe": recipe.model_dump(exclude_defaults=True),
+        "warnings": [each.message for each in warnings],
+    }
+    return digest(REPORT_VERSION, inputs)
+
+
+def prediction_key(model: str, fold: str | None, bags: Mapping[str, Bag]) -> str:
+    """Return the key of a prediction. Where the slides' files lie plays no part."""
+    slides = [
+        (slide_id, bag.version, bag.slide.fingerprint, bag.slide.mpp, bag.slide.tile_px_level0)
+        for slide_id, bag in bags.items()
+    ]
+    return digest(PREDICTION_VERSION, model, fold, slides)
+
+
+def format_1_prediction_key(model: str, fold: str | None, bags: Mapping[str, Bag]) -> str:
+    """Return the key that the first release gave a prediction, to recognise its results."""
+    places = [(b.version, b.slide.path, b.slide.mpp, b.slide.tile_px_level0) for b in bags.values()]
+    return digest(model, fold, list(bags), places)
+
+
+def drawing_key(prediction: str, drawing: Drawing) -> str:
+    """Return the key of a slide's overlays."""
+    inputs = {
+        "prediction": prediction,
+        "map": drawing.map,
+        "show_class": drawing.show_class,
+        "opacity": drawing.opacity,
+        "smoothing": drawing.smoothing,
+        "asap": drawing.asap,
+        "qupath_origin": drawing.qupath_origin,
+    }
+    return digest(DRAWING_VERSION, inputs)

@@ -1,0 +1,65 @@
+"""Members' files, and the ensembles that are loaded from them."""
+
+import json
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from wsimil.files import atomic
+from wsimil.models import NETWORKS, Ensemble, Member
+from wsimil.models.bag_model import BagModel
+from wsimil.outputs.checksums import checksum, verified_notes
+from wsimil.outputs.model import MemberRecord, cached_manifest
+
+
+def save_member(
+    path: Path, network: BagModel, *, mean: Tensor, std: Tensor, notes: Mapping[str, Any]
+) -> None:
+    """Write a member's weights and standardisation, with notes on its training."""
+    tensors = {"mean": mean, "std": std, **network.state_dict()}
+    on_cpu = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+    arrays = {name: tensor.numpy() for name, tensor in on_cpu.items()}
+    notes = {**notes, "checksum": checksum(arrays, notes)}
+    with atomic(path) as part:
+        part.write_bytes(save(on_cpu, {"notes": json.dumps(notes)}))
+
+
+def member_notes(path: Path) -> dict[str, Any] | None:
+    """Return the notes of a member's file, or None if it must be trained (again)."""
+    try:
+        notes = verified_notes(path)
+    except (FileNotFoundError, ValueError):
+        return None
+    return notes if "checksum" in notes else None
+
+
+def load_ensemble(folder: Path, records: Iterable[MemberRecord], device: str) -> Ensemble:
+    """Load some of a model's members."""
+    members = []
+    for record in records:
+        tensors = load_file(folder / record.file, device)
+        mean, std = tensors.pop("mean"), tensors.pop("std")
+        network = NETWORKS[record.network](len(mean), len(record.shift), **record.options)
+        network.to(device).eval().load_state_dict(tensors)
+        member = Member(
+            network=network,
+            mean=mean,
+            std=std,
+            weight=record.weight,
+            scale=record.scale,
+            shift=torch.tensor(record.shift, device=device),
+        )
+        members.append(member)
+    return Ensemble(members)
+
+
+@lru_cache(maxsize=8)
+def cached_ensemble(folder: Path, key: str, fold: str | None, device: str) -> Ensemble:
+    """Load a saved model, or one fold's members, once per worker."""
+    members = cached_manifest(folder, key).members
+    return load_ensemble(folder, (m for m in members if fold in (None, m.fold)), device)

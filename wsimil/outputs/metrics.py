@@ -1,0 +1,162 @@
+"""`metrics.json` of a model or of results, and `evaluation.json`."""
+
+import json
+from pathlib import Path
+from typing import Any, Self
+
+from wsimil.errors import InputError
+from wsimil.files import Record, write_json
+from wsimil.targets.scored import Figures, Interval
+from wsimil.warning import WarningKind, WarningRecord, warning
+
+
+class Mistake(Record):
+    """A slide whose predicted class is not its label."""
+
+    slide_id: str
+    label: str
+    prediction: str
+    probability: float
+    site: str
+
+
+class ClassDetails(Record):
+    """The part of the metrics that only classification has."""
+
+    classes: list[str]
+    thresholds: dict[str, float]
+    confusion: list[list[int]]
+    calibration_error: float
+    mistakes: list[Mistake]
+
+
+class FoldChoice(Record):
+    """The weights that a fold gave the candidates, and its calibration."""
+
+    weights: dict[str, float]
+    scale: float
+    shift: list[float]
+    losses: dict[str, float]
+
+
+class TrainingDetails(Record):
+    """The part of the metrics that only a cross-validation has."""
+
+    baselines: dict[str, Figures]
+    choices: dict[str, FoldChoice]
+    settings: dict[str, Any]
+    candidates: dict[str, dict[str, Any]]
+    versions: dict[str, str]
+
+
+class Performance(Record):
+    """The figures of some predictions, for all slides and for parts of them."""
+
+    slides: Figures
+    patients: Figures | None
+    mean_over_folds: Figures | None
+    folds: dict[str, Figures]
+    folds_overlap: bool
+    sites: dict[str, Figures]
+    site_predicts_label: Interval | None
+    how_computed: str = ""
+
+
+class Metrics(Record):
+    """All that a report says of predictions against their labels."""
+
+    summary: str
+    warnings: list[WarningRecord]
+    performance: Performance
+    classification: ClassDetails
+    training: TrainingDetails | None = None
+    failed: dict[str, str]
+    notes: list[str]
+    methods: str
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return the stored form, which is flat, and has the warnings' texts as `doubts`."""
+        stored = {"format": 1, **self.model_dump(mode="json")}
+        for part in ("performance", "classification", "training"):
+            stored |= stored.pop(part) or {}
+        return stored | {"doubts": [each.message for each in self.warnings]}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        """Read the stored form. The first release recorded no kinds of warnings."""
+        untyped = [warning(WarningKind.OTHER, text) for text in stored["doubts"]]
+        training = stored if "baselines" in stored else None
+        parts = {"performance": stored, "classification": stored, "training": training}
+        return cls.model_validate({"warnings": untyped, **stored, **parts})
+
+    def write(self, folder: Path, **more: object) -> None:
+        """Write `metrics.json`, with `more` beside the metrics."""
+        write_json(folder / "metrics.json", self.as_dict() | more)
+
+
+def read_metrics(folder: Path) -> tuple[Metrics, list[dict[str, Any]]]:
+    """Return a folder's metrics and, for a model, its out-of-fold predictions."""
+    path = folder / "metrics.json"
+    try:
+        stored = json.loads(path.read_bytes())
+        return Metrics.from_dict(stored), stored.get("predictions", [])
+    except (ValueError, LookupError, TypeError):
+        raise InputError(f"{path} is damaged. Delete it, and run the command again.") from None
+
+
+class Froc(Record):
+    """The share of lesions found at each rate of false positives, and its mean."""
+
+    mean: float
+    lesions: int
+    at: dict[str, float]
+
+
+class TruthScores(Record):
+    """Heatmaps against annotated lesions."""
+
+    summary: str
+    n: int
+    tile_auc: float | None
+    dice: float | None
+    froc: Froc | None
+
+
+class DropCurves(Record):
+    """The mean probability of the predicted class while tiles are dropped, for each order."""
+
+    n: int
+    curves: dict[str, list[float]]
+    areas: dict[str, float]
+
+
+class FaithfulnessScores(DropCurves):
+    """How faithful the heatmaps are to the model."""
+
+    summary: str
+    shares: list[float]
+    member_spread: float | None
+    member_correlation: float | None
+    by_call: dict[str, DropCurves]
+    """The curves for the slides of each predicted class."""
+
+
+class MapEvaluation(Record):
+    """`evaluation.json`."""
+
+    format: int = 1
+    truth: TruthScores | None = None
+    faithfulness: FaithfulnessScores | None = None
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return the stored form, which lacks the parts that were not asked for."""
+        return self.model_dump(mode="json", include={"format", *self.model_fields_set})
+
+    @classmethod
+    def read(cls, folder: Path) -> Self | None:
+        """Return the evaluation of a results folder, if it has one."""
+        path = folder / "evaluation.json"
+        try:
+            return cls.model_validate_json(path.read_bytes()) if path.exists() else None
+        except ValueError:
+            raise InputError(f"{path} is damaged. Run `wsimil evaluate` again.") from None

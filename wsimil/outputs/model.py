@@ -1,0 +1,164 @@
+"""A model's folder: `model.json`, and safetensors files for its members."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from wsimil.errors import InputError
+from wsimil.files import Manifest, Record
+from wsimil.outputs.checksums import verified_notes
+from wsimil.outputs.distribution import TrainingDistribution
+from wsimil.recipe import EncoderSpec, Recipe
+from wsimil.settings import Tiling
+from wsimil.targets.classes import Classes
+from wsimil.targets.target import Target
+
+
+class MemberRecord(Record):
+    """One network. Its file holds the weights, and the `mean` and `std` of its training tiles."""
+
+    file: str
+    checksum: str | None = None
+    """Format 1 has none."""
+    network: str
+    options: dict[str, Any]
+    fold: str
+    weight: float
+    scale: float
+    shift: list[float]
+
+
+class FoldRecord(Record):
+    """The slides that a fold's members never saw, and the fold's thresholds."""
+
+    held_out: list[str]
+    thresholds: list[float]
+
+
+class TrainingSlide(Record):
+    """A slide of the training cohort."""
+
+    patient_id: str | None
+    fingerprint: str | None
+    features: str
+
+
+class ModelManifest(Manifest):
+    """`model.json`."""
+
+    FILE: ClassVar[str] = "model.json"
+    MADE_BY: ClassVar[str] = "`wsimil train`"
+    NEWEST: ClassVar[int] = 2
+
+    format: int = 2
+    key: str
+    """Changes with anything that the members were made from."""
+    report_key: str | None = None
+    classes: list[str]
+    """Of two, the second is the positive one."""
+    thresholds: list[float]
+    tiling: Tiling | None
+    encoder: EncoderSpec
+    recipe: Recipe | None = None
+    """Format 1 has none."""
+    bag: Literal["slide", "patient"]
+    members: list[MemberRecord]
+    folds: dict[str, FoldRecord]
+    trained_on: dict[str, TrainingSlide]
+    # These three are the fields of `distribution`.
+    familiar_centre: list[float]
+    familiar_spread: list[float]
+    familiar_limit: float
+
+    @property
+    def target(self) -> Target:
+        return Classes(self.classes)
+
+    @property
+    def known_recipe(self) -> Recipe:
+        """The recipe or, for format 1, the part of it that was recorded."""
+        if self.recipe:
+            return self.recipe
+        tile_um = self.tiling.tile_px * self.tiling.mpp if self.tiling else None
+        return Recipe(encoder=self.encoder, tiling=self.tiling, tile_um=tile_um)
+
+    @property
+    def distribution(self) -> TrainingDistribution:
+        return TrainingDistribution(
+            centre=np.array(self.familiar_centre),
+            spread=np.array(self.familiar_spread),
+            limit=self.familiar_limit,
+        )
+
+    def fold_of_slides(self) -> dict[str, str]:
+        """Return the first fold that held each training slide out."""
+        folds = reversed(self.folds.items())
+        return {slide: name for name, fold in folds for slide in fold.held_out}
+
+    def check_files(self, folder: Path) -> None:
+        """Refuse a model whose members' files are lost, changed or outside its folder."""
+        for member in self.members:
+            path = folder / member.file
+            try:
+                path.resolve().relative_to(folder.resolve())
+                if verified_notes(path).get("checksum") != member.checksum:
+                    raise ValueError(f"its checksum is not the one in {self.FILE}")
+            except (OSError, ValueError) as error:
+                raise InputError(
+                    f"{path} is missing or damaged ({error}). "
+                    "Copy the whole model folder again, or train again."
+                ) from None
+
+    def remove_unused_members(self, folder: Path) -> None:
+        """Remove the members of earlier models, and the candidates that were not chosen."""
+        for other in (folder / "members").iterdir():
+            if other.is_dir() and other.name != self.key:
+                shutil.rmtree(other)
+        used = {folder / member.file for member in self.members}
+        for file in set((folder / "members" / self.key).iterdir()) - used:
+            file.unlink()
+
+
+def check_model_folder(out: Path) -> None:
+    """Refuse a folder that holds something that training must not replace."""
+    if (out / ModelManifest.FILE).exists():
+        ModelManifest.read(out)  # this refuses a model from a later release
+    elif out.is_dir() and any(out.glob("*.json")) and not (out / "members").exists():
+        raise InputError(f"{out} holds something other than a model. Choose another folder.")
+
+
+@contextmanager
+def locked_for_training(out: Path) -> Iterator[None]:
+    """Keep a second run from training into the same folder."""
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(out / ".lock", timeout=0))
+        except Timeout:
+            raise InputError(f"Another run is training into {out}. Wait for it to end.") from None
+        yield
+
+
+def is_finished(out: Path, report_key: str) -> bool:
+    """Say whether `out` holds a whole model, with its report, that has this key."""
+    try:
+        manifest = ModelManifest.read(out)
+        manifest.check_files(out)
+    except InputError:
+        return False
+    written = all((out / n).exists() for n in ("metrics.json", "report.html", "predictions.csv"))
+    return written and manifest.report_key == report_key
+
+
+@lru_cache(maxsize=4)
+def cached_manifest(folder: Path, key: str) -> ModelManifest:
+    """Read a model once per worker. It is refused if it no longer has this key."""
+    manifest = ModelManifest.read(folder)
+    if manifest.key != key:
+        raise InputError(f"{folder} has been retrained since. Run `wsimil predict` again.")
+    return manifest

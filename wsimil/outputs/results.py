@@ -1,0 +1,178 @@
+"""A results folder: `results.json`, and each slide's `slide.json`."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from pydantic import computed_field, field_serializer, model_validator
+
+from wsimil.errors import InputError, SlideError, some
+from wsimil.files import Manifest, Record, possible_locations, write_json
+from wsimil.geometry import Plane
+from wsimil.outputs.model import ModelManifest
+from wsimil.settings import Drawing
+from wsimil.store.records import StoreManifest
+from wsimil.targets.classes import Classes
+from wsimil.targets.target import Target
+from wsimil.warning import WarningKind, WarningRecord
+
+RESERVED_IDS = (
+    *("results.json", "predictions.csv", "patients.csv", "metrics.json", "report.html"),
+    *("verdicts.csv", "evaluation.json", "evaluation.csv", "store", "logs"),
+)
+"""A slide's folder cannot have these names."""
+_FORMAT_1_KINDS = {
+    "no overlay: ": WarningKind.NO_OVERLAY,
+    "seen in training": WarningKind.SEEN_IN_TRAINING,
+    "unlike the training slides": WarningKind.OUT_OF_DISTRIBUTION,
+}
+"""The first release stored warnings without their kinds. Its wording can no longer change."""
+
+
+class Prediction(Record):
+    """A row of `predictions.csv`."""
+
+    slide_id: str
+    patient_id: str = ""
+    status: Literal["done", "failed"]
+    prediction: str = ""
+    probabilities: list[float] = []
+    n_tiles: int | None = None
+    fold: str = ""
+    warnings: list[WarningRecord] = []
+    """Stored as a list of texts, and their kinds in `warning_kinds`. A failure's cause is first."""
+    label: str = ""
+    site: str = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _join_warnings(cls, stored: Any) -> Any:
+        texts = stored.get("warnings", []) if isinstance(stored, dict) else []
+        if not texts or not isinstance(texts[0], str):
+            return stored
+        kinds = stored.get("warning_kinds") or map(_format_1_kind, texts)
+        joined = [{"kind": kind, "message": text} for kind, text in zip(kinds, texts, strict=True)]
+        return stored | {"warnings": joined}
+
+    @field_serializer("warnings")
+    def _warning_texts(self, warnings: list[WarningRecord]) -> list[str]:
+        return [each.message for each in warnings]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def warning_kinds(self) -> list[WarningKind]:
+        return [each.kind for each in self.warnings]
+
+
+def _format_1_kind(text: str) -> WarningKind:
+    kinds = (kind for start, kind in _FORMAT_1_KINDS.items() if text.startswith(start))
+    return next(kinds, WarningKind.OTHER)
+
+
+class ResultsManifest(Manifest):
+    """`results.json`."""
+
+    FILE: ClassVar[str] = "results.json"
+    MADE_BY: ClassVar[str] = "`wsimil predict`"
+
+    model: str
+    model_key: str
+    store: str
+    encoder: str
+    classes: list[str]
+    thresholds: list[float]
+    fold_thresholds: dict[str, list[float]] = {}
+    slides: list[Prediction]
+    warnings: list[WarningRecord] = []
+    """Those that are about all slides, or the cohort."""
+    drawing: Drawing = Drawing()
+
+    @property
+    def target(self) -> Target:
+        return Classes(self.classes)
+
+    @property
+    def predicted(self) -> list[Prediction]:
+        return [row for row in self.slides if row.status == "done"]
+
+    def thresholds_of(self, row: Prediction) -> list[float]:
+        """Return the thresholds of the members that predicted a slide."""
+        return self.fold_thresholds.get(row.fold, self.thresholds)
+
+    def find_model(self, folder: Path) -> Path:
+        """Return the model's folder, which may have moved together with the results `folder`."""
+        for place in possible_locations(Path(self.model), folder):
+            with suppress(InputError):
+                if ModelManifest.read(place).key == self.model_key:
+                    return place
+        raise InputError(
+            f"The model of {folder} is no longer at {self.model}, or has been retrained since. "
+            "Run `wsimil predict` again."
+        )
+
+    def find_store(self, folder: Path) -> Path:
+        """Return the store's folder likewise, or its recorded path if it is not found."""
+        places = possible_locations(Path(self.store), folder)
+        return next((p for p in places if (p / StoreManifest.FILE).exists()), Path(self.store))
+
+
+def check_results_folder(out: Path, ids: Iterable[str]) -> None:
+    """Refuse a folder that cannot take these slides' results."""
+    if (out / ResultsManifest.FILE).exists():
+        ResultsManifest.read(out)  # this refuses results from a later release
+    if (out / ModelManifest.FILE).exists():
+        raise InputError(f"{out} holds a model, whose report would be lost. Choose another --out.")
+    if reserved := [slide_id for slide_id in ids if slide_id.casefold() in RESERVED_IDS]:
+        raise InputError(
+            f"The results folder uses the name {some(reserved)} itself. Rename that slide."
+        )
+
+
+class SlideResult(Record):
+    """`slide.json`: the slide, and the prediction that its tiles add up to."""
+
+    slide_id: str
+    key: str
+    """Changes with the model and the features."""
+    bag: list[str]
+    """The slides that were pooled. Attention and evidence add up over all of them."""
+    fold: str | None
+    classes: list[str]
+    prediction: str
+    probabilities: list[float]
+    logit: list[float]
+    bias: list[float]
+    n_tiles: int
+    concepts: int
+    distance: float
+    """How far the slide's mean feature lies from the training distribution."""
+    tile_px_level0: int | None
+    has_coords: bool
+    plane: Plane | None
+    path: str | None
+    fingerprint: str | None
+
+    @classmethod
+    def read(cls, folder: Path) -> "SlideResult | None":
+        """Return a slide's result, if it has a whole one."""
+        with suppress(FileNotFoundError, ValueError):
+            if (folder / "tiles.csv").exists():
+                return cls.model_validate_json((folder / "slide.json").read_bytes())
+        return None
+
+    @classmethod
+    def require(cls, folder: Path) -> "SlideResult":
+        """Return a slide's result, which should be there."""
+        if not (result := cls.read(folder)):
+            raise SlideError(f"{folder} has lost its result. Run `wsimil predict` again.")
+        return result
+
+    def write(self, folder: Path) -> None:
+        """Write it, after `tiles.csv`."""
+        write_json(folder / "slide.json", self.model_dump(mode="json"))
+
+    @property
+    def explained_output(self) -> str:
+        """What the slide's heatmap shows, unless the user chooses otherwise."""
+        return Classes(self.classes).explained_output(self.prediction)

@@ -1,0 +1,116 @@
+"""Summarise the slides' heatmap scores, for `evaluation.json` and `evaluation.csv`."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wsimil.evaluation.faithfulness import SHARES, Faithfulness, area
+from wsimil.files import write_json
+from wsimil.heatmaps.lesions import Match, froc
+from wsimil.outputs.metrics import DropCurves, FaithfulnessScores, MapEvaluation, TruthScores
+from wsimil.outputs.results import Prediction
+from wsimil.tables import write_csv
+
+_COLUMNS = (
+    "slide_id",
+    "prediction",
+    "tile_auc",
+    "dice",
+    "lesions",
+    "lesions_found",
+    "false_positives",
+    "area_evidence",
+    "area_attention",
+    "area_random",
+    "member_spread",
+    "member_correlation",
+)
+
+
+def write_map_scores(
+    out: Path,
+    slides: Sequence[Prediction],
+    *,
+    matches: Mapping[str, Match] | None,
+    drops: Mapping[str, Faithfulness] | None,
+) -> tuple[MapEvaluation, list[dict[str, Any]]]:
+    """Write both files, and return their contents. What was not asked for is None."""
+    parts: dict[str, Any] = {}
+    if matches is not None:
+        parts["truth"] = _truth_scores(list(matches.values()))
+    if drops is not None:
+        parts["faithfulness"] = _faithfulness_scores(drops, slides) if drops else None
+    evaluation = MapEvaluation(**parts)
+    rows = [_row(s, (matches or {}).get(s.slide_id), (drops or {}).get(s.slide_id)) for s in slides]
+    write_csv(out / "evaluation.csv", _COLUMNS, rows)
+    write_json(out / "evaluation.json", evaluation.as_dict())
+    return evaluation, rows
+
+
+def _row(slide: Prediction, match: Match | None, drop: Faithfulness | None) -> dict[str, Any]:
+    row: dict[str, Any] = {"slide_id": slide.slide_id, "prediction": slide.prediction}
+    if match:
+        row |= {
+            "tile_auc": match.tile_auc,
+            "dice": match.dice,
+            "lesions": len(match.lesions),
+            "lesions_found": int(np.isfinite(match.lesions).sum()),
+            "false_positives": len(match.false_positives),
+        }
+    if drop:
+        row |= {f"area_{order}": area(curve) for order, curve in drop.curves.items()}
+        row |= {"member_spread": drop.member_spread, "member_correlation": drop.member_correlation}
+    return row
+
+
+def _truth_scores(matches: Sequence[Match]) -> TruthScores:
+    auc, dice = _mean(m.tile_auc for m in matches), _mean(m.dice for m in matches)
+    lesions = froc(matches)
+    words = _in_words({"tile AUC": auc, "Dice": dice, "FROC": lesions.mean if lesions else None})
+    summary = f"Against the annotations of {len(matches)} slides: {words or 'no lesions'}."
+    return TruthScores(summary=summary, n=len(matches), tile_auc=auc, dice=dice, froc=lesions)
+
+
+def _faithfulness_scores(
+    drops: Mapping[str, Faithfulness], slides: Sequence[Prediction]
+) -> FaithfulnessScores:
+    by_class = defaultdict(list)
+    for slide in slides:
+        if slide.slide_id in drops:
+            by_class[slide.prediction].append(drops[slide.slide_id])
+    overall = _mean_curves(list(drops.values()))
+    spread = _mean(drop.member_spread for drop in drops.values())
+    correlation = _mean(drop.member_correlation for drop in drops.values())
+    members = _in_words({"spread of probabilities": spread, "correlation of evidence": correlation})
+    return FaithfulnessScores(
+        summary=(
+            "Mean probability of the predicted class while tiles are dropped, by order (lower is "
+            f"more faithful): {_in_words(overall.areas)}. Between the members: {members}."
+        ),
+        n=overall.n,
+        curves=overall.curves,
+        areas=overall.areas,
+        shares=list(SHARES),
+        member_spread=spread,
+        member_correlation=correlation,
+        by_call={name: _mean_curves(each) for name, each in sorted(by_class.items())},
+    )
+
+
+def _mean_curves(drops: Sequence[Faithfulness]) -> DropCurves:
+    orders = drops[0].curves
+    curves = {order: np.mean([d.curves[order] for d in drops], 0).tolist() for order in orders}
+    areas = {order: area(curve) for order, curve in curves.items()}
+    return DropCurves(n=len(drops), curves=curves, areas=areas)
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return float(np.mean(known)) if known else None
+
+
+def _in_words(figures: Mapping[str, float | None]) -> str:
+    return ", ".join(f"{name} {value:.3f}" for name, value in figures.items() if value is not None)

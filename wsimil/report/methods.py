@@ -1,0 +1,93 @@
+"""The paragraph of methods in a model's report."""
+
+from collections.abc import Sequence
+
+from wsimil.errors import some
+from wsimil.recipe import describe_tiling
+from wsimil.training import fit
+from wsimil.training.candidates import Candidate
+from wsimil.training.cross_validation import CrossValidation, TrainedFold
+
+INTERVALS = (
+    "Intervals are 95 % percentile intervals of 1,000 bootstrap samples of patients, without the "
+    "variation of training itself. A patient gets the mean probability of their slides."
+)
+
+
+def training_methods(work: CrossValidation, trained: Sequence[TrainedFold]) -> str:
+    """Describe how a model was made, for a manuscript."""
+    parts = [_features(work), _folds(work), _training(work), _selection(work, trained), INTERVALS]
+    return " ".join(parts)
+
+
+def _features(work: CrossValidation) -> str:
+    encoder = work.features.encoder
+    if not encoder.digest:
+        return f"Features ({encoder.name}, {encoder.width} per tile) came from another tool."
+    bags = [work.features.bags[slide] for slide in work.slides]
+    precisions = sorted({bag.features.precision for bag in bags if bag.features.precision})
+    tissue = sorted({f"{bag.slide.tissue.min_tissue:.0%}" for bag in bags if bag.slide.tissue})
+    return (
+        f"Tissue was cut into {describe_tiling(work.recipe.tiling)} (at least {some(tissue)} "
+        f"tissue), resized to {encoder.input_px} px and encoded with {encoder.source} "
+        f"({encoder.name}, {encoder.width} features, {some(precisions)})."
+    )
+
+
+def _folds(work: CrossValidation) -> str:
+    plan, splitting = work.plan, work.splitting
+    given = splitting.splits or splitting.fold_column
+    folds = "given folds, checked for patients on both sides" if given else "stratified folds"
+    patients = "without patient ids, each counted as a patient"
+    if plan.cohort.has_patients:
+        patients = f"of {len({case.patient for case in plan.cases})} patients"
+    return (
+        f"{len(work.slides)} slides {patients}, as one bag per {splitting.bag}, were split into "
+        f"{len(plan.folds)} {folds}, grouped by {splitting.group_by} (seed {splitting.seed})."
+    )
+
+
+def _training(work: CrossValidation) -> str:
+    networks = "; ".join(map(_candidate, work.candidates.values()))
+    return (
+        f"Within each fold's training cases, {len(work.plan.folds[0].members)} members of each "
+        "network were fitted, each on standardised features with Gaussian noise, and with "
+        f"validation cases set aside: {networks}. A witness start sets the first layer from a "
+        "matched filter that is fitted on the training bags. Training used AdamW (rate "
+        f"{work.fitting.learning_rate:g}, decay {fit.WEIGHT_DECAY:g}), a class-balanced loss and a "
+        f"running average of the weights, for at most {work.fitting.epochs} epochs, and kept the "
+        "epoch with the lowest validation loss."
+    )
+
+
+def _candidate(candidate: Candidate) -> str:
+    details = [_option(name, value) for name, value in candidate.options.items()]
+    details += [f"noise {candidate.noise:g}", f"{candidate.start} start"]
+    return f"{candidate.network} ({', '.join(details)})"
+
+
+def _option(name: str, value: object) -> str:
+    if isinstance(value, bool):
+        return f"{'with' if value else 'without'} {name}"
+    shown = "-".join(map(str, value)) if isinstance(value, tuple) else value
+    return f"{name.replace('_', ' ')} {shown}"
+
+
+def _selection(work: CrossValidation, trained: Sequence[TrainedFold]) -> str:
+    sentences = []
+    if len(work.candidates) > 1:
+        sentences.append(
+            "Networks whose validation loss was within two standard errors of the best were "
+            "averaged."
+        )
+    if trained[0].blend.losses:
+        sentences.append(
+            "A scale and a shift of the logits were fitted on the validation cases by Platt's "
+            "method, and each class's threshold is its prior in that fit."
+        )
+    else:
+        sentences.append(
+            "Probabilities were not calibrated. Thresholds lie midway between the classes' mean "
+            "probabilities on the validation cases."
+        )
+    return " ".join([*sentences, "Test cases took no part in any of this."])

@@ -1,0 +1,150 @@
+"""What training found: the model's `predictions.csv`, `metrics.json` and `report.html`."""
+
+import logging
+import platform
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wsimil.arrays import Floats
+from wsimil.evaluation.assessment import assess, class_details, performance_warnings, summary
+from wsimil.evaluation.baselines import baseline_warnings, score_baselines
+from wsimil.evaluation.out_of_fold import score_out_of_fold
+from wsimil.evaluation.training_warnings import training_warnings
+from wsimil.logs import log_warnings, report_failure
+from wsimil.outcome import Outcome
+from wsimil.outputs.metrics import FoldChoice, Metrics, TrainingDetails, read_metrics
+from wsimil.outputs.model import ModelManifest
+from wsimil.report.methods import training_methods
+from wsimil.report.pages import write_model_report
+from wsimil.store.moments import Moments
+from wsimil.tables import write_csv
+from wsimil.targets.scored import Scored
+from wsimil.training.cross_validation import CrossValidation, TrainedFold
+from wsimil.warning import WarningRecord
+
+log = logging.getLogger(__name__)
+
+_LIBRARIES = ("wsimil", "torch", "timm", "numpy", "scikit-learn", "zarr", "openslide-bin")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study:
+    """A finished cross-validation."""
+
+    work: CrossValidation
+    trained: list[TrainedFold]
+    held_out: list[Floats]
+    """Each fold's predictions for its test cases."""
+    moments: Mapping[str, Moments]
+
+    @cached_property
+    def warnings(self) -> list[WarningRecord]:
+        """Those that do not depend on the predictions."""
+        return training_warnings(self.work.plan, self.work.features, self.work.fitting)
+
+    @cached_property
+    def manifest(self) -> ModelManifest:
+        return self.work.manifest(self.trained, self.moments, self.warnings)
+
+    @property
+    def failed(self) -> dict[str, str]:
+        """The labelled slides that could not be used, with the cause."""
+        labelled = self.work.plan.cohort.labelled
+        return {s: cause for s, cause in sorted(self.work.features.failed.items()) if s in labelled}
+
+
+def write_model(study: Study) -> None:
+    """Score the out-of-fold predictions, and write the report and, last, `model.json`."""
+    work, out = study.work, study.work.out
+    thresholds = [each.thresholds for each in study.trained]
+    scored = score_out_of_fold(work.plan, study.held_out, thresholds)
+    metrics, rows = _metrics(study, scored), _prediction_rows(study, scored)
+    (out / ModelManifest.FILE).unlink(missing_ok=True)
+    write_csv(out / "predictions.csv", list(rows[0]), rows)
+    metrics.write(out, predictions=rows)
+    curves = [curve for each in study.trained for curve in each.curves]
+    write_model_report(
+        out / "report.html", target=work.plan.target, metrics=metrics, scored=scored, curves=curves
+    )
+    study.manifest.write(out)
+    study.manifest.remove_unused_members(out)
+
+
+def model_outcome(out: Path, *, already_logged: Collection[WarningRecord]) -> Outcome:
+    """Log what the finished model in `out` found, and return it."""
+    metrics, rows = read_metrics(out)
+    failed = {slide: report_failure(slide, cause) for slide, cause in metrics.failed.items()}
+    log.info("%s", metrics.summary)
+    log_warnings(each for each in metrics.warnings if each not in already_logged)
+    report = out / "report.html"
+    log.info("Model report: %s", report)
+    return Outcome(path=out, rows=rows, failed=failed, metrics=metrics.as_dict(), report=report)
+
+
+def _metrics(study: Study, scored: Scored) -> Metrics:
+    target, cohort = study.work.plan.target, study.work.plan.cohort
+    performance = assess(target, scored, has_patients=cohort.has_patients)
+    training = _training_details(study)
+    return Metrics(
+        summary=summary(target, scored, performance, "slides that it was not trained on"),
+        warnings=[
+            *study.warnings,
+            *performance_warnings(target, scored, performance),
+            *baseline_warnings(performance.slides, training.baselines),
+        ],
+        performance=performance,
+        classification=class_details(scored, target.outputs, study.manifest.thresholds),
+        training=training,
+        failed=study.failed,
+        notes=[*cohort.notes, *cohort.left_over],
+        methods=f"{training_methods(study.work, study.trained)} {performance.how_computed}",
+    )
+
+
+def _training_details(study: Study) -> TrainingDetails:
+    work = study.work
+    means = np.array([moments.mean for moments in work.case_moments(study.moments)])
+    return TrainingDetails(
+        baselines=score_baselines(work.plan, means),
+        choices={
+            each.fold.name: FoldChoice(
+                weights=each.blend.weights,
+                scale=each.blend.calibration.scale,
+                shift=each.blend.calibration.shift,
+                losses=each.blend.losses,
+            )
+            for each in study.trained
+        },
+        settings=work.splitting.model_dump(mode="json") | work.fitting.model_dump(mode="json"),
+        candidates={name: asdict(candidate) for name, candidate in work.candidates.items()},
+        versions={"python": platform.python_version(), **{n: version(n) for n in _LIBRARIES}},
+    )
+
+
+def _prediction_rows(study: Study, scored: Scored) -> list[dict[str, Any]]:
+    target, cohort = study.work.plan.target, study.work.plan.cohort
+    rows = []
+    for row in np.argsort(scored.ids, kind="stable"):
+        slide_id, values = str(scored.ids[row]), scored.values[row].tolist()
+        rows.append(
+            {
+                "slide_id": slide_id,
+                "patient_id": str(scored.patients[row]) if cohort.has_patients else "",
+                "status": "done",
+                "label": target.label_text(scored.labels[row]),
+                **target.columns(values, target.decide(values, scored.thresholds[row].tolist())),
+                "n_tiles": len(study.work.features.bags[slide_id]),
+                "fold": str(scored.folds[row]),
+                "site": str(scored.sites[row]),
+            }
+        )
+    for slide_id in study.failed:
+        label = cohort.entries[slide_id].label
+        rows.append({"slide_id": slide_id, "status": "failed", "label": label})
+    return rows

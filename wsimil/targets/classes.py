@@ -1,0 +1,156 @@
+"""Classification, of two classes or more."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from wsimil.arrays import Floats
+from wsimil.errors import counted
+from wsimil.targets import class_figures
+from wsimil.targets.class_calibration import calibrate_logits, threshold_probabilities
+from wsimil.targets.scored import Figures, Labels, Scored
+from wsimil.targets.target import Calibration
+from wsimil.warning import WarningKind, WarningRecord, warning
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from wsimil.models.bag_model import BagModel
+
+_FEW_PATIENTS = 20
+_CONSTANT_WITHIN = 0.01
+_TITLES = {
+    "auc": "AUC",
+    "average_precision": "Average precision",
+    "balanced_accuracy": "Balanced accuracy",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+}
+
+
+@dataclass(frozen=True)
+class Classes:
+    """A `Target` whose label is a class. Of two classes, the second is the positive one."""
+
+    names: list[str]
+
+    @property
+    def outputs(self) -> list[str]:
+        return self.names
+
+    @property
+    def strata(self) -> list[str]:
+        return self.names
+
+    def describe(self) -> str:
+        return f"The positive class is {self.names[1]}." if len(self.names) == 2 else ""
+
+    def read_label(self, text: str) -> int:
+        return self.names.index(text)
+
+    def label_text(self, label: int) -> str:
+        return self.names[label]
+
+    def stratum(self, label: int) -> int:
+        return label
+
+    def case_weights(self, labels: "Tensor", among: Sequence[int]) -> "Tensor":
+        """Give every class the same total weight."""
+        counts = labels[list(among)].bincount(minlength=len(self.names))
+        return (len(among) / ((counts > 0).sum() * counts.clamp(min=1)))[labels]
+
+    def loss(self, model: "BagModel", outputs: "Tensor", labels: "Tensor") -> "Tensor":
+        return model.class_loss(outputs, labels)
+
+    def validation_loss(self, model: "BagModel", outputs: "Tensor", labels: "Tensor") -> "Tensor":
+        """Return the cross-entropy of the probabilities, which every network has."""
+        of_label = model.probabilities(outputs).gather(1, labels[:, None])[:, 0]
+        return -of_label.clamp(min=1e-7).log()
+
+    def calibrate(self, outputs: Floats, labels: Labels, *, linear: bool) -> Calibration:
+        return (calibrate_logits if linear else threshold_probabilities)(outputs, labels)
+
+    def decide(self, values: Sequence[float] | Floats, thresholds: Sequence[float]) -> str:
+        return self.names[int(class_figures.predicted(np.array(values), np.array(thresholds)))]
+
+    def columns(self, values: Sequence[float], decision: str) -> dict[str, Any]:
+        probabilities = {f"p_{name}": p for name, p in zip_longest(self.names, values)}
+        return {"prediction": decision, **probabilities}
+
+    def explained_output(self, decision: str) -> str:
+        """Return the positive one of two classes, or else the predicted one."""
+        return self.names[1] if len(self.names) == 2 else decision
+
+    @property
+    def figure_titles(self) -> Mapping[str, str]:
+        return _TITLES
+
+    def figures(self, scored: Scored, weights: Floats) -> dict[str, Floats]:
+        return class_figures.figures(scored, weights)
+
+    def warnings(self, scored: Scored, figures: Figures) -> list[WarningRecord]:
+        found = []
+        if (auc := figures["auc"]) is None:
+            message = "The scored slides are all of one class, so there is no AUC."
+            found.append(warning(WarningKind.FEW_PATIENTS, message))
+        elif auc.low <= 0.5:
+            message = (
+                "As far as these slides show, nothing was learned: the AUC's interval does not lie "
+                "above 0.5, which is what guessing gives."
+            )
+            found.append(warning(WarningKind.NOTHING_LEARNED, message))
+        counts = Counter(c for _, c in set(zip(scored.patients, scored.labels, strict=True)))
+        few = [
+            f"{counts[c]} for {n}" for c, n in enumerate(self.names) if counts[c] < _FEW_PATIENTS
+        ]
+        if few:
+            message = f"There are few patients ({', '.join(few)}), so the figures are rough."
+            found.append(warning(WarningKind.FEW_PATIENTS, message))
+        bounded = {name: figures[name.lower()] for name in ("AUC", "sensitivity", "specificity")}
+        if perfect := [name for name, figure in bounded.items() if figure and figure.low == 1]:
+            message = (
+                "A bootstrap cannot show the uncertainty of a perfect score, so the true value "
+                f"may lie below these intervals: {', '.join(perfect)}."
+            )
+            found.append(warning(WarningKind.INTERVAL_TOO_NARROW, message))
+        if constant := [name for name, fold in scored.by_fold().items() if _is_constant(fold)]:
+            what = "Folds that learned nothing, and give all slides about one probability"
+            message = (
+                f"{counted(what, constant)} More training cases, or another --model, may help."
+            )
+            found.append(warning(WarningKind.NOTHING_LEARNED, message))
+        return found
+
+    def summary(self, scored: Scored, figures: Figures) -> str:
+        auc, balanced = figures["auc"], figures["balanced_accuracy"]
+        sensitivity, specificity = figures["sensitivity"], figures["specificity"]
+        if not (auc and balanced and sensitivity and specificity):
+            correct = class_figures.predicted(scored.values, scored.thresholds) == scored.labels
+            return f"has an accuracy of {correct.mean():.0%}."
+        words = f"has an AUC of {auc.value:.3f} (95 % interval {auc.low:.3f} to {auc.high:.3f})."
+        if len(self.names) > 2:
+            return f"{words} Balanced accuracy is {balanced.value:.0%}."
+        return (
+            f"{words} With {self.names[1]} as the positive class, sensitivity is "
+            f"{sensitivity.value:.0%} and specificity {specificity.value:.0%}."
+        )
+
+    def how_figures_are_computed(self, scored: Scored) -> str:
+        if scored.overlapping:
+            return "The folds' test sets overlap, so each figure is the mean of the folds' own."
+        if len(set(scored.folds)) < 2:
+            return "The AUC is computed from the probabilities of all scored slides together."
+        return (
+            "The AUC pools the test slides of all folds. Each fold's probabilities reflect the "
+            "class balance of its own validation cases, which would bias a pooled ranking, so they "
+            "are first rescaled to the folds' mean class balance."
+        )
+
+
+def _is_constant(fold: Scored) -> bool:
+    varied = len(fold.ids) > 3 and len(set(fold.labels)) > 1
+    return varied and bool(np.ptp(fold.values, 0).max() < _CONSTANT_WITHIN)

@@ -1,0 +1,137 @@
+"""Bring one slide's tile positions in a store up to date."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import shapely
+
+from wsimil.errors import SlideError
+from wsimil.files import write_jpeg
+from wsimil.outputs.keys import layout_key
+from wsimil.recipe import TISSUE_RULES, TileFilters
+from wsimil.settings import Annotating, SlideOptions, Tiling
+from wsimil.slides.annotations import drawn_area
+from wsimil.slides.find import Source
+from wsimil.slides.reader import SlideReader
+from wsimil.slides.resolution import StatedResolution
+from wsimil.store.bag import stored_filters
+from wsimil.store.records import FeatureRecord, SlideRecord
+from wsimil.store.store import Store
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlideRequest:
+    """A slide, and how this run wants it tiled."""
+
+    store: Store
+    source: Source
+    tiling: Tiling
+    given: TileFilters
+    """The filters that this run sets. They replace the stored ones."""
+    defaults: TileFilters
+    """The filters for a slide that the store does not have yet."""
+    options: SlideOptions
+    annotating: Annotating
+    regions: Path | None
+    update: bool
+
+    def filters(self, slide: SlideRecord | None, features: FeatureRecord | None) -> TileFilters:
+        """Return the filters to use. What this run does not set stays as it is stored."""
+        return self.given.or_else(stored_filters(slide, features)).or_else(self.defaults)
+
+    def current_record(self) -> SlideRecord | None:
+        """Return the slide's record if it surely needs no change. The slide is not opened."""
+        record = self.store.slide(self.source.id)
+        is_current = (
+            record is not None
+            and (record.path, record.stat) == (str(self.source.path), self.source.stat())
+            and self._as_requested(record).model_dump() == record.model_dump()
+            and self.store.is_intact(self.source.id)
+        )
+        return record if is_current else None
+
+    def tile(
+        self, slide: SlideReader, stat: tuple[int, int], tick: Callable[[], None]
+    ) -> tuple[SlideRecord, bool]:
+        """Tile the slide unless its stored tiles still hold. Returns its record, and which it was.
+
+        `stat` is from before the slide was opened, so that a change since then is noticed later.
+        """
+        slide_id, old = self.source.id, self.store.slide(self.source.id)
+        facts = {
+            "path": str(self.source.path),
+            "stat": stat,
+            "fingerprint": self.source.fingerprint(),
+            "size": (slide.plane.width, slide.plane.height),
+            "bounds": slide.plane.bounds,
+            "stated": slide.stated.model_dump(),
+        }
+        record = self._as_requested((old or SlideRecord(n_tiles=0)).model_copy(update=facts))
+        if not (old and self.store.is_intact(slide_id)):
+            old = None
+        if old and layout_key(old) == layout_key(record):
+            self.store.update_slide(slide_id, record)  # it may have moved
+            return record, False
+        return self._lay_tiles(slide, record, old, tick), True
+
+    def _as_requested(self, record: SlideRecord) -> SlideRecord:
+        """Apply this run's settings to a record."""
+        table_mpp = self.source.table_mpp or record.table_mpp
+        stated = StatedResolution.model_validate(record.stated)
+        slide_mpp = (self.options.slide_mpp or record.slide_mpp) if stated.problem() else None
+        changes: dict[str, object] = {
+            "mpp": stated.resolve(self.source.path.name, table_mpp, slide_mpp),
+            "table_mpp": table_mpp,
+            "slide_mpp": slide_mpp,
+            "tissue": self.filters(record, None).tissue,
+            "tissue_rules": TISSUE_RULES if self.update else record.tissue_rules,
+        }
+        if self.regions and record.plane:
+            area = drawn_area(self.regions, record.plane, self.annotating)
+            if not (record.regions and shapely.from_wkt(record.regions).equals(area)):
+                changes["regions"] = area.wkt
+            changes["region_classes"] = self.annotating.region_classes
+        return record.model_copy(update=changes)
+
+    def _lay_tiles(
+        self,
+        slide: SlideReader,
+        record: SlideRecord,
+        old: SlideRecord | None,
+        tick: Callable[[], None],
+    ) -> SlideRecord:
+        from wsimil.tiling.layout import lay_tiles
+
+        assert record.mpp and record.tissue
+        slide_id, area = self.source.id, shapely.from_wkt(record.regions)
+        layout = lay_tiles(slide, record.mpp, self.tiling, record.tissue, regions=area, tick=tick)
+        write_jpeg(self.store.mask_path(slide_id), layout.preview, quality=85)
+        if not len(layout.coords):
+            causes = ", ".join(f"{n} {reason}" for reason, n in layout.removed.items() if n)
+            raise SlideError(
+                f"{slide.path.name} has no tissue to tile ({causes}). Look at "
+                f"{self.store.mask_path(slide_id)}, and see --min-tissue and --keep-pen."
+            )
+        warnings = list(layout.warnings)
+        if mismatch := StatedResolution.model_validate(record.stated).objective_warning(record.mpp):
+            warnings.append(mismatch)
+        if self.options.regions and not record.regions:
+            warnings.append("it has no file of regions, so all its tissue was tiled")
+        changes = {
+            "n_tiles": len(layout.coords),
+            "tile_px_level0": layout.edge,
+            "tissue_rules": TISSUE_RULES,
+            "removed": layout.removed,
+            "warnings": warnings,
+        }
+        record = record.model_copy(update=changes)
+        same_pixels = old and (old.fingerprint, old.mpp) == (record.fingerprint, record.mpp)
+        if same_pixels and self.store.coords(slide_id).tolist() == layout.coords.tolist():
+            self.store.update_slide(slide_id, record)  # the same tiles keep their features
+            return record
+        if record.excluded:
+            lost = "it was tiled again, so run `wsimil exclude` for it again"
+            record = record.model_copy(update={"excluded": [], "warnings": [*warnings, lost]})
+        self.store.write_slide(slide_id, record, layout.coords)
+        return record
