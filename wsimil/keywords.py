@@ -114,6 +114,8 @@ class _Inference(TypedDict, total=False):
     """auto: OpenVINO on a CPU where it is installed, else torch."""
     batch_size: int | None
     """Tiles per batch on a GPU."""
+    compile: bool | None
+    """Compile the encoder with torch.compile, which takes about a minute at the start."""
     min_focus: float | None
     """Leave out tiles that are less sharp than this; 0 keeps all."""
     max_corrupt: float | None
@@ -205,6 +207,14 @@ class DemoKeywords(
     _Drawing,
 ):
     """The settings of `wsimil demo`."""
+
+
+class DoctorKeywords(
+    _Encoding,
+    _Inference,
+    _Compute,
+):
+    """The settings of `wsimil doctor`."""
 
 
 class EmbedKeywords(

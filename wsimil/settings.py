@@ -158,6 +158,9 @@ class Inference(Group):
         "auto", "auto: OpenVINO on a CPU where it is installed, else torch."
     )
     batch_size: int = _setting(128, "Tiles per batch on a GPU.", ge=1, le=4096)
+    compile: bool = _setting(
+        False, "Compile the encoder with torch.compile, which takes about a minute at the start."
+    )
     min_focus: float = _setting(
         0.04, "Leave out tiles that are less sharp than this; 0 keeps all.", ge=0, le=4
     )
@@ -300,12 +303,14 @@ CHECK = (Tiling, Tissue, Resolution, Labelling, Splitting, Compute)
 HEATMAP = (Drawing, Compute)
 FETCH = (Encoding, Inference)
 IMPORT = (Features, Resolution)
+DOCTOR = (Encoding, Inference, Compute)
 EXPORT = (Features,)
 EXCLUDE = (Annotating,)
 EVALUATE = (Annotating, Compute)
 COMMANDS: dict[str, Groups] = {
     "check": CHECK,
     "demo": RUN,
+    "doctor": DOCTOR,
     "embed": EMBED,
     "evaluate": EVALUATE,
     "exclude": EXCLUDE,

@@ -28,7 +28,9 @@ def test_a_job_that_crashes_or_hangs_fails_alone_after_three_tries(tmp_path):
         return job.upper()
 
     jobs = {name: name for name in ("a", "crash", "b", "hang", "bad", "c")}
-    found = dict(run_tasks("t", work, jobs, Compute(workers=2, stall_timeout=2), kind="embed"))
+    found = dict(
+        run_tasks("t", work, jobs, Compute(workers=2, stall_timeout=2), kind="embed", depth=2)
+    )
     assert [found[name] for name in ("a", "b", "c", "bad")] == ["A", "B", "C", Failure("its cause")]
     for name in ("crash", "hang"):
         assert "3 times" in found[name].message

@@ -35,12 +35,14 @@ def run_tasks(
     compute: Compute,
     *,
     kind: Work,
+    depth: int = 1,
 ) -> Iterator[tuple[str, _R | Failure]]:
-    """Yield each job's name and result as it ends. Without jobs, no cluster is started."""
+    """Yield each job's name and result as it ends. Without jobs, no cluster is started.
+
+    A worker is given up to `depth` jobs at a time, and no more than it has threads.
+    """
     if jobs:
         with connect(compute, kind, len(jobs)) as client:
-            # With two slides at a time, one is opened and read while the other is finished.
-            depth = 2 if kind == "embed" else 1
             run = _Run(client, title=title, work=work, jobs=jobs, compute=compute, depth=depth)
             yield from run.results()
 

@@ -105,9 +105,12 @@ def _run_jobs(
     done, failed, logged_notes = {}, {}, set[str]()
     pending = {job.request.source.id: job for job in jobs}
     kind: Work = "embed" if title == "embed" else "light"
+    # With two slides at a time, one is opened and read while the other is finished.
+    depth = 2 if kind == "embed" else 1
     while pending:
         busy = {}
-        for name, result in run_tasks(title, SlideJob.run, pending, compute, kind=kind):
+        results = run_tasks(title, SlideJob.run, pending, compute, kind=kind, depth=depth)
+        for name, result in results:
             if isinstance(result, Failure):
                 failed[name] = report_failure(name, result.message, result.trace)
                 pending[name].request.store.work_log.record_outcome(name, result.message)
