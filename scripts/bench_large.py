@@ -26,9 +26,9 @@ def write_results(out, slide):
     Tiles(
         coords=coords, edge=256, columns=columns | {f"concept_{n}": share for n in range(1, 5)}
     ).write(out / "s")
-    said = {"slide_id": "s", "prediction": "b", "probabilities": [0.1, 0.9], "n_tiles": 100_000}
+    shared = {"slide_id": "s", "prediction": "b", "probabilities": [0.1, 0.9], "n_tiles": 100_000}
     SlideResult(
-        **said | {"key": "", "bag": ["s"], "fold": None, "classes": ["a", "b"], "distance": 0},
+        **shared | {"key": "", "bag": ["s"], "fold": None, "classes": ["a", "b"], "distance": 0},
         logit=[0, 0],
         bias=[0, 0],
         concepts=4,
@@ -42,7 +42,7 @@ def write_results(out, slide):
         **dict.fromkeys(("model", "model_key", "store", "encoder"), ""),
         classes=["a", "b"],
         thresholds=[0.5, 0.5],
-        slides=[Prediction(status="done", **said)],
+        slides=[Prediction(status="done", **shared)],
     ).write(out)
 
 

@@ -28,7 +28,7 @@ STAGES = {
 
 
 def files(folder):
-    """Return the study's files, but for its logs, locks and ledger."""
+    """Return the study's files, but for its logs, locks and work log."""
     found = [Path(top) / name for top, _, names in os.walk(folder) for name in names]
     return {f for f in found if not {"logs", ".work"} & set(f.parts) and f.suffix != ".lock"}
 

@@ -21,13 +21,13 @@ from wsimil.outputs.tiles import read_placed_tiles
 
 
 def against_truth(results, part):
-    aucs, hits, calm = [], [], []
+    aucs, hits, without_region = [], [], []
     for row in pd.read_csv(part / "labels.csv").itertuples():
         result = SlideResult.require(results / row.slide_id)
         tiles = read_placed_tiles(results / row.slide_id, result)
         regions = find_regions(tiles, "tumor", predicted=result.prediction == "tumor")
         if row.label == "normal":
-            calm.append(not regions)
+            without_region.append(not regions)
             continue
         lesion = np.load(part / "truth" / f"{row.slide_id}.npy") == 2
         y, x = np.argwhere(lesion).T * row.cell_px
@@ -36,7 +36,11 @@ def against_truth(results, part):
         inside = shapely.intersects_xy(shape, tiles.coords + tiles.edge / 2)
         if inside.any():
             aucs.append(roc_auc_score(inside, tiles.columns["score_tumor"]))
-    return {"tile AUC": np.mean(aucs), "first region hits": np.mean(hits), "calm": np.mean(calm)}
+    return {
+        "tile AUC": np.mean(aucs),
+        "first region hits": np.mean(hits),
+        "normal, no region": np.mean(without_region),
+    }
 
 
 def main():

@@ -46,7 +46,7 @@ class SlideRecord(Record):
     """Rows in regions that were excluded later."""
     warnings: list[str] = []
     origin: dict[str, Any] = {}
-    """For an import: the file, and what it said of its tiles."""
+    """For an import: the file, and what it states about its tiles."""
 
     @property
     def plane(self) -> Plane | None:
