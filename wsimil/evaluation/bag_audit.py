@@ -14,6 +14,7 @@ from wsimil.warning import WarningKind, WarningRecord, warning
 _SIGNIFICANT = 0.05
 _SHARE_OF_A_CLASS = 0.2
 """A value that only one class has is suspect from this share of its slides, even in a few."""
+_UNLIKELY = 0.25
 _MPP_AT_20X = 0.5
 _EXCLUDE = "`wsimil exclude`"
 _REMEDIES = {
@@ -81,17 +82,21 @@ def _values_go_with_class(values: Mapping[str, str], classes: Mapping[str, str])
     table = np.array([[counts[row, column] for column in sorted(columns)] for row in sorted(rows)])
     in_one_class = (table > 0).sum(1, keepdims=True) == 1
     common = table >= np.maximum(2, _SHARE_OF_A_CLASS * table.sum(0))
-    if (in_one_class & common).any():
+    by_chance = (table.sum(0) / table.sum()) ** table  # that so many slides are all of that class
+    if (in_one_class & common & (by_chance <= _UNLIKELY)).any():
         return True
     return bool(chi2_contingency(table, correction=False).pvalue < _SIGNIFICANT)
 
 
 def _describe_values(values: Mapping[str, str], classes: Mapping[str, str]) -> str:
-    """Give the share of each class that has the least common value."""
-    rarest = Counter(values.values()).most_common()[-1][0]
-    if len(set(values.values())) == 2:  # say where a step was applied, and not where it was not
-        rarest = next((word for word in ("on", "used") if word in values.values()), rarest)
+    """Count, for each class, the slides with the value whose frequency differs most by class."""
     totals = Counter(classes[slide_id] for slide_id in values)
-    having = Counter(classes[slide_id] for slide_id, value in values.items() if value == rarest)
-    shares = (f"{having[name]} of {total} {name} slides" for name, total in sorted(totals.items()))
-    return f"is {rarest} for {' and '.join(shares)}"
+    counts = Counter((value, classes[slide_id]) for slide_id, value in values.items())
+
+    def telling(value: str) -> tuple[float, bool]:
+        gap = np.ptp([counts[value, name] / total for name, total in totals.items()])
+        return round(gap, 9), value in ("on", "used")  # of two values, name the applied step
+
+    value = max(sorted(set(values.values())), key=telling)
+    shares = (f"{counts[value, name]} of {n} {name} slides" for name, n in sorted(totals.items()))
+    return f"is {value} for {' and '.join(shares)}"

@@ -43,7 +43,7 @@ class DrawJob:
                 draw(self.folder, result, slide, self.drawing, tick=task.tick)
             return None
         if (self.folder / "overlay.png").exists():
-            raise SlideError(f"{_NOT_FOUND}. Its earlier drawings are kept.")
+            raise SlideError(f"its heatmap is unchanged, because {_NOT_FOUND}.")
         if result.plane:
             draw(self.folder, result, None, self.drawing, tick=task.tick)
         return _NOT_FOUND
@@ -81,7 +81,7 @@ def draw_slides(
         log.warning("%d slides have no overlay. For the first: %s.", len(undrawn), first)
     failed |= lost
     messages = {slide_id: f"no overlay: {reason}" for slide_id, reason in undrawn.items()}
-    messages |= {slide_id: f"not drawn: {cause}" for slide_id, cause in failed.items()}
+    messages |= {slide_id: f"not drawn with these settings: {cause}" for slide_id, cause in failed.items()}
     rows = [_with_overlay_warning(row, messages.get(row.slide_id)) for row in manifest.slides]
     return manifest.model_copy(update={"slides": rows}), failed
 
