@@ -17,6 +17,7 @@ from timm.models import load_state_dict
 from timm.models._features import FeatureGetterNet
 from torch import Tensor, nn
 
+from wsimil.embedding.hub import create_from_cache_first
 from wsimil.embedding.presets import PRESETS, Preset, find_preset
 from wsimil.embedding.weights import Mismatch, is_classifier, is_cut_off, recording_mismatch
 from wsimil.errors import InputError, SlideError, some, suggestion
@@ -99,7 +100,7 @@ def create(source: str, *, pretrained: bool, classes: int = 0) -> Any:
         known = [*PRESETS, *timm.list_pretrained()]
         raise InputError(f"There is no encoder '{source}'.{suggestion(source, known)}")
     try:
-        return timm.create_model(name, pretrained=pretrained, num_classes=classes, **options)
+        return create_from_cache_first(name, pretrained=pretrained, num_classes=classes, **options)
     except Exception as error:  # the hub client, timm and torch each have their own kinds
         remedy = _OFFLINE
         if preset and preset.repository:

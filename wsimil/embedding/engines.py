@@ -1,40 +1,57 @@
 """Choose the engine for an encoder, and load it once a process."""
 
 import threading
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from importlib.util import find_spec
-from typing import NamedTuple, Protocol
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from wsimil.embedding.timing import Clock
+from wsimil.embedding.engine import Engine
 from wsimil.errors import SlideError, WsimilError
-from wsimil.geometry import Pixels
 from wsimil.models.hardware import cpu_has_bf16
 from wsimil.recipe import EncoderSpec
 from wsimil.settings import Inference
 
 _CPU_JOB = 8
+_GPU_THREADS = 2
+"""One launches its batch while the other waits for its features."""
 _loading = threading.Lock()
 
 
-class Engine(Protocol):
-    """Something that turns tiles into features."""
-
-    name: str
-    precision: str
-
-    def encode(self, tiles: Pixels, clock: Clock) -> NDArray[np.float32]: ...
-
-
-class Loaded(NamedTuple):
-    """An engine, how many tiles to hand it at a time, and a line for the log."""
+@dataclass(frozen=True, kw_only=True)
+class Loaded:
+    """An engine, and how to feed it."""
 
     engine: Engine
+    encoder: str
+    on_gpu: bool
     job_tiles: int
-    note: str
+    """How many tiles to hand it at a time."""
+    threads: int
+    """How many threads keep it busy."""
+    first_precision: str
+    remark: str = ""
+
+    @property
+    def note(self) -> str:
+        """A line for the log."""
+        engine = "OpenVINO" if self.engine.name == "openvino" else self.engine.name
+        device = "GPU" if self.on_gpu else "CPU"
+        return (
+            f"{self.encoder} runs in {engine}, {self.engine.precision}, on the {device}."
+            + self.remark
+        )
+
+    @property
+    def warning(self) -> str | None:
+        """A line for the log, if the precision had to be raised."""
+        if (precision := self.engine.precision) == self.first_precision:
+            return None
+        return (
+            f"{self.encoder} gave values that are not finite in {self.first_precision}, so it now "
+            f"runs in {precision}. Use --precision {precision} to start with that."
+        )
 
 
 def load_engine(spec: EncoderSpec, inference: Inference, device: str, cores: int) -> Loaded:
@@ -49,28 +66,44 @@ def _load(spec: EncoderSpec, inference: Inference, device: str, cores: int) -> L
     precision: str = inference.precision
     if precision == "auto":
         precision = "fp16" if device == "cuda" else "bf16" if cpu_has_bf16() else "fp32"
-    why_not = ""
-    if inference.engine != "torch" and (device == "cpu" or inference.engine == "openvino"):
+    loaded = partial(Loaded, encoder=spec.name, first_precision=precision)
+    remark = ""
+    suits_openvino = inference.engine == "auto" and device == "cpu" and not inference.compile
+    if suits_openvino or inference.engine == "openvino":
         try:
-            engine = _openvino(spec, precision, cores)
-            return Loaded(
-                engine, _CPU_JOB, f"{spec.name} runs in OpenVINO, {precision}, on the CPU."
+            return loaded(
+                engine=_openvino(spec, precision, cores),
+                on_gpu=False,
+                job_tiles=_CPU_JOB,
+                threads=cores,
+                remark=" --compile applies only to torch." if inference.compile else "",
             )
         except WsimilError:
             raise
         except Exception as error:  # a conversion can fail in any way, and torch is still right
-            why_not = f" OpenVINO cannot take it: {' '.join(str(error).split())[:200]}."
+            remark = f" OpenVINO cannot take it: {' '.join(str(error).split())[:200]}."
             if inference.engine == "openvino":
-                raise SlideError(f"{spec.name}:{why_not} Use --engine torch.") from error
+                raise SlideError(f"{spec.name}:{remark} Use --engine torch.") from error
 
     from wsimil.embedding.encoder import load_as
     from wsimil.embedding.torch_engine import TorchEngine
 
-    return Loaded(
-        TorchEngine(load_as(spec), device, precision, cores, inference.batch_size),
-        inference.batch_size if device == "cuda" else _CPU_JOB,
-        f"{spec.name} runs in torch, {precision}, on the {'GPU' if device == 'cuda' else 'CPU'}."
-        + why_not,
+    on_gpu = device == "cuda"
+    threads = _GPU_THREADS if on_gpu else cores
+    engine = TorchEngine(
+        partial(load_as, spec),
+        device=device,
+        precision=precision,
+        threads=threads,
+        batch=inference.batch_size,
+        compiled=inference.compile,
+    )
+    return loaded(
+        engine=engine,
+        on_gpu=on_gpu,
+        job_tiles=inference.batch_size if on_gpu else _CPU_JOB,
+        threads=threads,
+        remark=" It is compiled." if inference.compile else remark,
     )
 
 

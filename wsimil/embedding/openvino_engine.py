@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -10,8 +11,10 @@ import numpy as np
 import torch
 from filelock import FileLock
 from numpy.typing import NDArray
+from torch import Tensor
 
-from wsimil.embedding.pixels import resized
+from wsimil.embedding.engine import Engine
+from wsimil.embedding.pixels import encoder_input
 from wsimil.embedding.specs import cache_folder
 from wsimil.embedding.timing import Clock
 from wsimil.geometry import Pixels
@@ -54,13 +57,13 @@ def _converted(spec: EncoderSpec) -> Path:
     return folder / "model.xml"
 
 
-class OpenVinoEngine:
-    """The converted model is cached, so later runs never import timm. Threads share `encode`."""
+class OpenVinoEngine(Engine):
+    """The converted model is cached, so later runs never import timm."""
 
     name = "openvino"
 
     def __init__(self, spec: EncoderSpec, precision: str, cores: int) -> None:
-        self.precision = precision
+        self._precision = precision
         options = {
             "INFERENCE_PRECISION_HINT": {"fp32": "f32", "bf16": "bf16"}[precision],
             "NUM_STREAMS": cores,
@@ -77,15 +80,22 @@ class OpenVinoEngine:
         # interpreter's lock if two threads do that at once.
         self.encode(np.zeros((1, self._px, self._px, 3), np.uint8), Clock())
 
-    def encode(self, tiles: Pixels, clock: Clock) -> NDArray[np.float32]:
-        """Return the features of tiles of any size, (B, H, W, 3)."""
+    @property
+    def precision(self) -> str:
+        return self._precision
+
+    def prepare(self, tiles: Pixels, clock: Clock) -> Tensor:
         with clock.step("reading"):
-            small = resized(torch.from_numpy(tiles), self._px).permute(0, 2, 3, 1).contiguous()
+            small = encoder_input(torch.from_numpy(tiles), self._px).permute(0, 2, 3, 1)
+            return small.clone(memory_format=torch.contiguous_format)
+
+    def run(self, pieces: Sequence[Tensor], clock: Clock) -> NDArray[np.float32]:
+        tiles = [tile for piece in pieces for tile in piece.numpy()]
         with clock.step("waiting"):
             request = self._requests.get()
         try:
             with clock.step("encoding"):
-                each = [request.infer(tile[None], share_inputs=True)[0] for tile in small.numpy()]
+                each = [request.infer(tile[None], share_inputs=True)[0] for tile in tiles]
         finally:
             self._requests.put(request)
         return np.concatenate(each)

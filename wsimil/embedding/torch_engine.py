@@ -1,115 +1,169 @@
-"""Running an encoder in torch, on a CPU or a GPU."""
+"""Running an encoder in torch, on a CPU or a GPU.
 
-import copy
-from contextlib import nullcontext
-from itertools import pairwise
+On a GPU, uploading and encoding have separate streams. Each waits for its stream before it
+returns. So a tensor is complete before another stream reads it, and is no longer being read when
+it is freed.
+"""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from queue import SimpleQueue
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
-from torch.nn.utils.fusion import fuse_conv_bn_eval
+from torch import Tensor
 
+from wsimil.embedding.device_encoder import DeviceEncoder
 from wsimil.embedding.encoder import Encoder
-from wsimil.embedding.pixels import resized
+from wsimil.embedding.engine import Engine
+from wsimil.embedding.pixels import encoder_input
 from wsimil.embedding.timing import Clock
 from wsimil.errors import SlideError
 from wsimil.geometry import Pixels
+from wsimil.models.hardware import cpu_has_bf16
 
-_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_T = TypeVar("_T")
 _CPU_BATCH = 2
 """Larger batches fall out of a core's cache."""
-_GPU_LANES = 3
-"""One batch is copied in, one computed and one copied out."""
+_UPLOAD_STREAMS = 3
 
 
-def fold_batch_norm(encoder: Encoder) -> Encoder:
-    """Fold each batch norm into the convolution declared before it, if that changes nothing."""
-    if not any(type(module) is nn.BatchNorm2d for module in encoder.modules()):
-        return encoder
-    folded = copy.deepcopy(encoder)
-    for parent in list(folded.modules()):
-        for (name, conv), (next_name, norm) in pairwise(list(parent.named_children())):
-            pair = type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d
-            if pair and conv.out_channels == norm.num_features:
-                setattr(parent, name, fuse_conv_bn_eval(conv, norm))  # type: ignore[type-var,arg-type]
-                setattr(parent, next_name, nn.Identity())
-    before, after = encoder(encoder.probe()), folded(encoder.probe())
-    return folded if (after - before).norm() < 1e-4 * before.norm() else encoder
+def gpu_batch_sizes(tiles: int, batch: int) -> Iterator[int]:
+    """Yield the sizes of the batches that cover some tiles. Only the last may need padding.
+
+    cuDNN tunes itself anew for every size, so there are only three.
+    """
+    sizes = (batch, max(1, batch // 4), max(1, batch // 16))
+    while tiles > 0:
+        size = next((size for size in sizes if size < tiles + sizes[-1]), sizes[-1])
+        yield size
+        tiles -= size
 
 
-class _Lane:
-    """One batch's way to the device. On a GPU: a pinned buffer and a stream of its own."""
+class _Streams:
+    """A fixed number of streams, each for one thread at a time. On a CPU they are only turns."""
 
-    def __init__(self, device: torch.device) -> None:
-        self._device = device
-        self._buffer = torch.empty(0, dtype=torch.uint8)
-        self.stream = torch.Stream(device) if device.type == "cuda" else nullcontext()
+    def __init__(self, device: torch.device, count: int) -> None:
+        self._free: SimpleQueue[AbstractContextManager[Any]] = SimpleQueue()
+        for _ in range(count):
+            self._free.put(torch.Stream(device) if device.type == "cuda" else nullcontext())
 
-    def upload(self, tiles: Tensor) -> Tensor:
-        """Return uint8 tiles on the device, in the type that it resizes fastest."""
-        if self._device.type == "cpu":
-            return tiles
-        if len(self._buffer) < tiles.numel():
-            self._buffer = torch.empty(tiles.numel(), dtype=torch.uint8, pin_memory=True)
-        staged = self._buffer[: tiles.numel()].view(tiles.shape).copy_(tiles)
-        return staged.to(self._device, non_blocking=True).float()
+    @contextmanager
+    def use(self, clock: Clock) -> Iterator[None]:
+        with clock.step("waiting"):
+            stream = self._free.get()
+        try:
+            with clock.step("encoding"), stream:
+                yield
+        finally:
+            self._free.put(stream)
 
 
-class TorchEngine:
-    """Batch norm folded, channels-last and in reduced precision. Many threads may call `encode`."""
+class TorchEngine(Engine):
+    """It halves its batch if memory runs out, and leaves fp16 for good if that overflows."""
 
     name = "torch"
 
     def __init__(
-        self, encoder: Encoder, device: str, precision: str, cores: int, batch: int
+        self,
+        load: Callable[[], Encoder],
+        *,
+        device: str,
+        precision: str,
+        threads: int,
+        batch: int,
+        compiled: bool = False,
     ) -> None:
-        self.precision = precision
-        self._device, self._dtype = torch.device(device), _DTYPES[precision]
-        self._px = encoder.preset.input_px
-        self._encoder = fold_batch_norm(encoder).to(self._device)
-        for module in self._encoder.modules():
-            if isinstance(module, nn.Conv2d | nn.Linear):  # or autocast would cast them each time
-                module.to(self._dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        on_gpu = self._device.type == "cuda"
-        self._fixed_shape = on_gpu  # cuDNN tunes itself anew for every shape
-        self.batch = batch if on_gpu else _CPU_BATCH
-        self._lanes: SimpleQueue[_Lane] = SimpleQueue()
-        for _ in range(_GPU_LANES if on_gpu else cores):
-            self._lanes.put(_Lane(self._device))
-        if on_gpu:
+        """`load` returns a new encoder in float32, from which any precision can be made."""
+        self._load, self._device, self._compiled = load, torch.device(device), compiled
+        self._on_gpu = self._device.type == "cuda"
+        self.batch = batch if self._on_gpu else _CPU_BATCH
+        if self._on_gpu:
             torch.backends.cudnn.benchmark = True
             torch.backends.cudnn.allow_tf32 = False  # so that fp32 means fp32
-            torch.cuda.synchronize()  # the lanes' streams do not wait for the weights' copy
+        self._encoding = _Streams(self._device, threads)
+        self._uploading = _Streams(self._device, _UPLOAD_STREAMS)
+        self._replacing = threading.Lock()
+        self._encoder = self._build(precision)
 
-    def encode(self, tiles: Pixels, clock: Clock) -> NDArray[np.float32]:
-        """Return the features of tiles of any size, (B, H, W, 3)."""
-        with clock.step("waiting"):
-            lane = self._lanes.get()
-        try:
-            with clock.step("encoding"), lane.stream:
-                return self._in_batches(torch.from_numpy(tiles), lane)
-        finally:
-            self._lanes.put(lane)
+    @property
+    def precision(self) -> str:
+        return self._encoder.precision
 
-    def _in_batches(self, tiles: Tensor, lane: _Lane) -> NDArray[np.float32]:
+    def _build(self, precision: str) -> DeviceEncoder:
+        encoder = DeviceEncoder(self._load(), self._device, precision)
+        if self._compiled:
+            encoder.compile(self.batch)
+        if self._on_gpu:
+            torch.cuda.synchronize()  # other streams do not wait for the weights
+        return encoder
+
+    @torch.inference_mode()
+    def prepare(self, tiles: Pixels, clock: Clock) -> Tensor:
+        with clock.step("reading"):
+            if not self._on_gpu:
+                return encoder_input(torch.from_numpy(tiles), self._encoder.px).float()
+            # torch keeps pinned blocks for reuse, and copies without the interpreter's lock.
+            pinned = torch.empty(tiles.shape, dtype=torch.uint8, pin_memory=True)
+            pinned.copy_(torch.from_numpy(tiles))
+        with self._uploading.use(clock):
+            return self._within_memory(partial(self._upload, pinned))
+
+    def _upload(self, pinned: Tensor, batch: int) -> Tensor:
+        parts = [
+            encoder_input(part.to(self._device, non_blocking=True).float(), self._encoder.px)
+            for part in pinned.split(batch)
+        ]
+        prepared = _joined(parts)
+        prepared[-1, -1, -1, -1].item()  # waits for this stream alone
+        return prepared
+
+    def run(self, pieces: Sequence[Tensor], clock: Clock) -> NDArray[np.float32]:
+        while True:
+            encoder = self._encoder
+            with self._encoding.use(clock):
+                features = self._within_memory(partial(self._forward, encoder, pieces))
+            if encoder.precision != "fp16" or np.isfinite(features).all():
+                return features
+            with clock.step("loading"), self._replacing:
+                if self._encoder is encoder:
+                    self._encoder = self._build("bf16" if self._has_bf16() else "fp32")
+
+    def _has_bf16(self) -> bool:
+        if self._on_gpu:
+            return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+        return cpu_has_bf16()
+
+    @torch.inference_mode()
+    def _forward(
+        self, encoder: DeviceEncoder, pieces: Sequence[Tensor], batch: int
+    ) -> NDArray[np.float32]:
+        tiles = _joined(pieces)
+        if self._on_gpu:
+            sizes = list(gpu_batch_sizes(len(tiles), batch))
+            if padding := sum(sizes) - len(tiles):
+                tiles = torch.cat([tiles, tiles[-1:].expand(padding, -1, -1, -1)])
+        features = _joined([encoder(part) for part in tiles.split(sizes if self._on_gpu else batch)])
+        return features[: sum(map(len, pieces))].cpu().numpy()
+
+    def _within_memory(self, work: Callable[[int], _T]) -> _T:
+        """Return `work(batch)`, with the largest batch that the GPU's memory allows."""
         while True:
             batch = self.batch
             try:
-                return np.concatenate([self._run(part, batch, lane) for part in tiles.split(batch)])
+                return work(batch)
             except torch.OutOfMemoryError:
                 if batch == 1:
                     raise SlideError(
-                        "the GPU has no memory for even one tile. Free it, or use --device cpu."
+                        "the GPU has no memory for even one tile at a time. "
+                        "Free it, lower --batch-size, or use --device cpu."
                     ) from None
                 self.batch = min(self.batch, batch // 2)
 
-    @torch.inference_mode()
-    def _run(self, tiles: Tensor, batch: int, lane: _Lane) -> NDArray[np.float32]:
-        x = resized(lane.upload(tiles), self._px).float()
-        if self._fixed_shape and len(x) < batch:
-            x = torch.cat([x, x[-1:].expand(batch - len(x), -1, -1, -1)])
-        with torch.autocast(self._device.type, self._dtype, enabled=self._dtype != torch.float32):
-            features: Tensor = self._encoder(x.contiguous(memory_format=torch.channels_last))
-        return features[: len(tiles)].cpu().numpy()
+
+def _joined(parts: Sequence[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts))

@@ -35,6 +35,11 @@ from wsimil.tiling.stored import SlideRequest
 
 log = logging.getLogger(__name__)
 
+_SLIDES_A_CPU_WORKER = 2
+"""One is opened while the other is encoded. More would leave other workers idle at the end."""
+_SLIDES_A_GPU_WORKER = 8
+"""A GPU can encode a slide in less time than it takes to find the next one's tissue."""
+
 
 def fill_store(
     out: Path,
@@ -55,7 +60,14 @@ def fill_store(
         requests = _requests(store, sources, chosen, defaults or TileFilters())
         store.work_log.record_request((source.id for source in sources), names)
         jobs = [
-            SlideJob(request=r, encoders=tuple(encoders), inference=inference) for r in requests
+            SlideJob(
+                request=request,
+                encoders=tuple(encoders),
+                inference=inference,
+                # A hung reader must be noticed before its whole worker counts as hung.
+                read_timeout=compute.stall_timeout / 2,
+            )
+            for request in requests
         ]
         done, failed = _run_jobs(title, [job for job in jobs if not job.is_done()], compute)
         ids = [request.source.id for request in requests]
@@ -105,8 +117,7 @@ def _run_jobs(
     done, failed, logged_notes = {}, {}, set[str]()
     pending = {job.request.source.id: job for job in jobs}
     kind: Work = "embed" if title == "embed" else "light"
-    # With two slides at a time, one is opened and read while the other is finished.
-    depth = 2 if kind == "embed" else 1
+    depth = _slides_a_worker(compute) if pending and kind == "embed" else 1
     while pending:
         busy = {}
         results = run_tasks(title, SlideJob.run, pending, compute, kind=kind, depth=depth)
@@ -121,9 +132,17 @@ def _run_jobs(
                 log.debug("%s done", name)
                 for note in set(result.notes) - logged_notes:
                     log.info("%s", note)
-                    logged_notes.add(note)
+                log_warnings(set(result.warnings) - logged_notes)
+                logged_notes.update(result.notes, result.warnings)
         pending = busy
     return done, dict(sorted(failed.items()))
+
+
+def _slides_a_worker(compute: Compute) -> int:
+    """Another cluster's workers are known to have GPUs only from `--device cuda`."""
+    is_local = not (compute.scheduler or compute.slurm or compute.client)
+    on_gpus = compute.device == "cuda" or (is_local and allocation.gpus(compute.device))
+    return _SLIDES_A_GPU_WORKER if on_gpus else _SLIDES_A_CPU_WORKER
 
 
 def _log_speed(done: list[SlideReport], seconds: float) -> None:

@@ -1,26 +1,31 @@
 """Bring one slide in a store up to date: its tiles first, then each encoder's features."""
 
-import math
-from collections import defaultdict
-from contextlib import ExitStack, closing
+from concurrent.futures import wait
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING
 
 from wsimil.cluster.task import Task
+from wsimil.embedding.reading import ReadPlan, plan_reading
 from wsimil.embedding.timing import Clock
 from wsimil.errors import SlideError
 from wsimil.geometry import coarsest_level
 from wsimil.recipe import PIXEL_RULES, EncoderSpec
 from wsimil.settings import Inference
+from wsimil.slides.access import LocalSlide, SlideAccess
 from wsimil.slides.formats import open_slide
-from wsimil.slides.reader import SlideReader
+from wsimil.slides.reader_pool import reader_pool
+from wsimil.slides.reader_process import SlideFile
 from wsimil.slides.staging import staged
-from wsimil.slides.tiles import tile_reader
 from wsimil.store.bag import pixel_rules
-from wsimil.store.records import FeatureRecord, SlideRecord
+from wsimil.store.records import SlideRecord
 from wsimil.store.work_log import BusyError
+from wsimil.tiling.on_slide import level_downsamples
 from wsimil.tiling.stored import SlideRequest
 
-_TILES_ON_A_STORED_TILE = 4
+if TYPE_CHECKING:
+    from wsimil.embedding.engines import Loaded
 
 
 @dataclass(kw_only=True)
@@ -32,6 +37,7 @@ class SlideReport:
     tiles: int = 0
     on_gpu: bool = False
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     clock: Clock = field(default_factory=Clock)
 
 
@@ -42,6 +48,8 @@ class SlideJob:
     request: SlideRequest
     encoders: tuple[EncoderSpec, ...]
     inference: Inference
+    read_timeout: float
+    """Seconds without progress after which a reader process counts as hung."""
     wait: bool = False
     """Whether to wait for another run that has the slide."""
 
@@ -71,18 +79,43 @@ class SlideJob:
         request, store, source = self.request, self.request.store, self.request.source
         stat = source.stat()
         # Read before tiling, which may discard the features that record it.
-        stored = (store.features(source.id, name) for name in sorted(store.encoders_of(source.id)))
+        present = sorted(store.encoders_of(source.id))
+        stored = (store.features(source.id, name) for name in present)
         focus = request.filters(None, next(stored, None)).focus
         with ExitStack() as stack:
             with report.clock.step("reading"):
                 copy = staged(source, request.options.scratch, owner=store.root, tick=task.tick)
-                slide = stack.enter_context(open_slide(stack.enter_context(copy)))
-            with report.clock.step("tiling"):
-                record, report.changed = request.tile(slide, stat, task.tick)
+                file = SlideFile(path=stack.enter_context(copy), timeout=self.read_timeout)
+            tile = partial(self._tile, stat=stat, task=task, report=report)
+            if not self.encoders:
+                tile(LocalSlide(stack.enter_context(open_slide(file.path))))
+                return
+            # Urgent, so that this slide's tiles are known before the readers run out of others.
+            tiling = reader_pool(task.cores).submit(file, tile, urgent=True)
+            stack.callback(wait, [tiling])  # it writes to the store, so it must end under the lock
+            loading = Clock()
+            if absent := [encoder for encoder in self.encoders if encoder.name not in present]:
+                self._load(absent, task, loading)  # meanwhile, since it takes seconds
+            missing, plan = tiling.result()
+            report.clock.update(loading)
+            if plan:
+                self._embed(file, plan, missing, min_focus=focus, task=task, report=report)
+
+    def _tile(
+        self, slide: SlideAccess, *, stat: tuple[int, int], task: Task, report: SlideReport
+    ) -> tuple[list[EncoderSpec], ReadPlan | None]:
+        """Update the tiles. Returns the encoders that are missing, and if any are, how to read."""
+        request = self.request
+        with report.clock.step("tiling"):
+            record, report.changed = request.tile(slide, stat, task.tick)
             if request.update:
-                self._keep_exact_features(slide, record)
-            if missing := self._missing(record):
-                self._embed(slide, record, missing, min_focus=focus, task=task, report=report)
+                self._keep_exact_features(slide.call(level_downsamples, task.tick), record)
+            if not (missing := self._missing(record)):
+                return [], None
+            assert record.mpp and record.tile_px_level0
+            downsample = request.tiling.mpp / record.mpp
+            planning = partial(plan_reading, edge=record.tile_px_level0, downsample=downsample)
+            return missing, slide.call(planning, task.tick)
 
     def _missing(self, record: SlideRecord) -> list[EncoderSpec]:
         request, store, slide_id = self.request, self.request.store, self.request.source.id
@@ -97,84 +130,57 @@ class SlideJob:
 
         return [encoder for encoder in self.encoders if not is_current(encoder.name)]
 
-    def _keep_exact_features(self, slide: SlideReader, record: SlideRecord) -> None:
+    def _keep_exact_features(self, downsamples: list[float], record: SlideRecord) -> None:
         """Mark features of tile reading 1 as version 2 if none of their tiles was interpolated."""
         assert record.mpp
         store, slide_id, tiling = self.request.store, self.request.source.id, self.request.tiling
-        level = coarsest_level(slide.downsamples, tiling.mpp / record.mpp)
-        if (store.coords(slide_id) % slide.downsamples[level]).any():
+        level = coarsest_level(downsamples, tiling.mpp / record.mpp)
+        if (store.coords(slide_id) % downsamples[level]).any():
             return
         for encoder in self.encoders:
             features = store.features(slide_id, encoder.name)
             if features and not features.pixel_rules and store.is_intact(slide_id, encoder.name):
                 store.update_features(slide_id, features.model_copy(update={"pixel_rules": 2}))
 
+    def _load(self, encoders: list[EncoderSpec], task: Task, clock: Clock) -> "list[Loaded]":
+        with clock.step("loading"):
+            from wsimil.embedding.engines import load_engine
+
+            return [load_engine(e, self.inference, task.device(), task.cores) for e in encoders]
+
     def _embed(
         self,
-        slide: SlideReader,
-        record: SlideRecord,
+        file: SlideFile,
+        plan: ReadPlan,
         encoders: list[EncoderSpec],
         *,
         min_focus: float,
         task: Task,
         report: SlideReport,
     ) -> None:
-        with report.clock.step("loading"):
-            from wsimil.embedding.engines import load_engine
-            from wsimil.embedding.stream import encode_tiles
+        engines = self._load(encoders, task, report.clock)
 
-            report.on_gpu = task.device() == "cuda"
-            engines = [load_engine(e, self.inference, task.device(), task.cores) for e in encoders]
-        assert record.mpp and record.tile_px_level0
+        # These import torch, which tiling alone does not need.
+        from wsimil.embedding.stream import SlideTiles
+        from wsimil.jobs.slide_features import SlideFeatures
+
         store, slide_id, tiling = self.request.store, self.request.source.id, self.request.tiling
-        coords = store.coords(slide_id)
-        reader = tile_reader(slide, coords, record.tile_px_level0, tiling.mpp / record.mpp)
-        writers = [store.feature_writer(slide_id, encoder, len(coords)) for encoder in encoders]
-        stream = encode_tiles(
-            reader,
-            engines,
-            cores=task.cores,
+        tiles = SlideTiles(
+            file=file,
+            plan=plan,
+            coords=store.coords(slide_id),
             tile_um=tiling.tile_px * tiling.mpp,
             min_focus=min_focus,
         )
-        dropped: dict[str, list[int]] = defaultdict(list)
-        with closing(reader), closing(stream):
-            for part in stream:
-                for row, reason in sorted(part.dropped.items()):
-                    dropped[reason].append(row)
-                self._check_dropped(dropped, len(coords))
-                with report.clock.step("writing"):
-                    for writer, features in zip(writers, part.features, strict=True):
-                        writer.append(features, (row - part.rows.start for row in part.dropped))
-                report.clock.update(part.clock)
-                task.tick(len(part.rows), part.rows.stop / len(coords))
-        with report.clock.step("writing"):
-            for writer, encoder, loaded in zip(writers, encoders, engines, strict=True):
-                writer.finish(
-                    FeatureRecord(
-                        encoder=encoder,
-                        precision=loaded.engine.precision,
-                        engine=loaded.engine.name,
-                        reader=reader.name,
-                        pixel_rules=PIXEL_RULES,
-                        min_focus=min_focus,
-                        dropped=dropped,
-                    )
-                )
-        report.changed, report.tiles = True, len(coords)
+        features = SlideFeatures(
+            store=store,
+            slide_id=slide_id,
+            tiles=tiles,
+            encoders=encoders,
+            engines=engines,
+            max_corrupt=self.inference.max_corrupt,
+        )
+        features.write(task, report.clock)
+        report.changed, report.tiles, report.on_gpu = True, len(tiles.coords), engines[0].on_gpu
         report.notes = [loaded.note for loaded in engines]
-
-    def _check_dropped(self, dropped: dict[str, list[int]], total: int) -> None:
-        """Fail the slide if too many of its tiles are corrupt, or none is left."""
-        name, share = self.request.source.path.name, self.inference.max_corrupt
-        corrupt, blurred = (len(dropped.get(reason, ())) for reason in ("corrupt", "blurred"))
-        allowed = max(math.floor(share * total), _TILES_ON_A_STORED_TILE) if share else 0
-        if corrupt > allowed or corrupt == total:
-            raise SlideError(
-                f"{name}: at least {corrupt} of its {total} tiles cannot be decoded. It is damaged "
-                "or half copied: copy it again, or raise --max-corrupt."
-            )
-        if corrupt + blurred == total:
-            raise SlideError(
-                f"{name} is out of focus throughout. Scan it again, or use --min-focus 0."
-            )
+        report.warnings = [loaded.warning for loaded in engines if loaded.warning]

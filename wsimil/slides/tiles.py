@@ -80,7 +80,7 @@ class DirectTileReader(TileReader):
         )
         self._first, self._last = self._starts // cell, (self._ends - 1) // cell
         self._uses = np.zeros(stored.offsets.shape, np.int32)
-        for (left, top), (right, bottom) in zip(self._first, self._last, strict=True):
+        for left, top, right, bottom in np.hstack([self._first, self._last]).tolist():
             self._uses[top : bottom + 1, left : right + 1] += 1
         self._held: dict[tuple[int, int], Pixels | None] = {}
         self._locks = [threading.Lock() for _ in range(251)]
@@ -157,6 +157,10 @@ def tile_level(slide: SlideReader, edge: int, downsample: float) -> int:
 def tile_reader(slide: SlideReader, coords: Coords, edge: int, downsample: float) -> TileReader:
     """Return the fastest reader that is right for this slide."""
     slide.require_whole()
-    level = tile_level(slide, edge, downsample)
+    return level_reader(slide, coords, edge, tile_level(slide, edge, downsample))
+
+
+def level_reader(slide: SlideReader, coords: Coords, edge: int, level: int) -> TileReader:
+    """Return the fastest reader for a level that `tile_level` has chosen."""
     kind = DirectTileReader if slide.stored_tiles(level) else TileReader
     return kind(slide, coords, edge, level)

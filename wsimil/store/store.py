@@ -1,6 +1,7 @@
 """The feature store: a folder with one zarr group for each slide."""
 
 import hashlib
+import shutil
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
@@ -189,6 +190,7 @@ class FeatureWriter:
 
     def __init__(self, made: Path, path: Path, spec: EncoderSpec, rows: int) -> None:
         self._made, self._path = made, path
+        shutil.rmtree(made, ignore_errors=True)  # from a pass that was abandoned
         self._array = arrays.create(made, rows, spec.width, "float16")
         self._chunk = np.empty((arrays.chunk_rows(rows), spec.width), np.float16)
         self._held = self._written = 0

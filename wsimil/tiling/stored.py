@@ -1,23 +1,22 @@
 """Bring one slide's tile positions in a store up to date."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import shapely
 
 from wsimil.errors import SlideError
-from wsimil.files import write_jpeg
 from wsimil.outputs.keys import layout_key
 from wsimil.recipe import TISSUE_RULES, TileFilters
 from wsimil.settings import Annotating, SlideOptions, Tiling
+from wsimil.slides.access import SlideAccess, Tick
 from wsimil.slides.annotations import drawn_area
 from wsimil.slides.find import Source
-from wsimil.slides.reader import SlideReader
 from wsimil.slides.resolution import StatedResolution
 from wsimil.store.bag import stored_filters
 from wsimil.store.records import FeatureRecord, SlideRecord
 from wsimil.store.store import Store
+from wsimil.tiling.on_slide import TileLaying, header_fields
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,9 +51,9 @@ class SlideRequest:
         return record if is_current else None
 
     def tile(
-        self, slide: SlideReader, stat: tuple[int, int], tick: Callable[[], None]
+        self, slide: SlideAccess, stat: tuple[int, int], tick: Tick
     ) -> tuple[SlideRecord, bool]:
-        """Tile the slide unless its stored tiles still hold. Returns its record, and which it was.
+        """Tile the slide unless its stored tiles still hold. Returns its record, and True if tiled.
 
         `stat` is from before the slide was opened, so that a change since then is noticed later.
         """
@@ -63,9 +62,7 @@ class SlideRequest:
             "path": str(self.source.path),
             "stat": stat,
             "fingerprint": self.source.fingerprint(),
-            "size": (slide.plane.width, slide.plane.height),
-            "bounds": slide.plane.bounds,
-            "stated": slide.stated.model_dump(),
+            **slide.call(header_fields, tick),
         }
         record = self._as_requested((old or SlideRecord(n_tiles=0)).model_copy(update=facts))
         if not (old and self.store.is_intact(slide_id)):
@@ -96,21 +93,25 @@ class SlideRequest:
 
     def _lay_tiles(
         self,
-        slide: SlideReader,
+        slide: SlideAccess,
         record: SlideRecord,
         old: SlideRecord | None,
-        tick: Callable[[], None],
+        tick: Tick,
     ) -> SlideRecord:
-        from wsimil.tiling.layout import lay_tiles
-
         assert record.mpp and record.tissue
-        slide_id, area = self.source.id, shapely.from_wkt(record.regions)
-        layout = lay_tiles(slide, record.mpp, self.tiling, record.tissue, regions=area, tick=tick)
-        write_jpeg(self.store.mask_path(slide_id), layout.preview, quality=85)
+        slide_id = self.source.id
+        laying = TileLaying(
+            mpp=record.mpp,
+            tiling=self.tiling,
+            tissue=record.tissue,
+            regions=record.regions,
+            preview=self.store.mask_path(slide_id),
+        )
+        layout = slide.call(laying, tick)
         if not len(layout.coords):
             causes = ", ".join(f"{n} {reason}" for reason, n in layout.removed.items() if n)
             raise SlideError(
-                f"{slide.path.name} has no tissue to tile ({causes}). Look at "
+                f"{self.source.path.name} has no tissue to tile ({causes}). Look at "
                 f"{self.store.mask_path(slide_id)}, and see --min-tissue and --keep-pen."
             )
         warnings = list(layout.warnings)

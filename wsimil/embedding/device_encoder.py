@@ -1,0 +1,62 @@
+"""An encoder made ready for one device and one precision."""
+
+import copy
+from collections.abc import Callable
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from wsimil.embedding.encoder import Encoder
+from wsimil.errors import SlideError
+
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def fold_batch_norm(encoder: Encoder) -> Encoder:
+    """Fold each batch norm into the convolution declared before it, if that changes nothing."""
+    if not any(type(module) is nn.BatchNorm2d for module in encoder.modules()):
+        return encoder
+    folded = copy.deepcopy(encoder)
+    for parent in list(folded.modules()):
+        for (name, conv), (next_name, norm) in pairwise(list(parent.named_children())):
+            pair = type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d
+            if pair and conv.out_channels == norm.num_features:
+                setattr(parent, name, fuse_conv_bn_eval(conv, norm))  # type: ignore[type-var,arg-type]
+                setattr(parent, next_name, nn.Identity())
+    before, after = encoder(encoder.probe()), folded(encoder.probe())
+    return folded if (after - before).norm() < 1e-4 * before.norm() else encoder
+
+
+class DeviceEncoder:
+    """Batch norm folded, channels-last and in reduced precision."""
+
+    def __init__(self, encoder: Encoder, device: torch.device, precision: str) -> None:
+        self.precision, self.px = precision, encoder.preset.input_px
+        self._device, self._dtype = device, _DTYPES[precision]
+        self.module = fold_batch_norm(encoder).to(device)
+        for module in self.module.modules():
+            if isinstance(module, nn.Conv2d | nn.Linear):  # or autocast would cast them each time
+                module.to(self._dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._compiled: dict[int, Callable[[Tensor], Tensor]] = {}
+
+    @torch.inference_mode()
+    def compile(self, batch: int) -> None:
+        """Compile for batches of this size. Others stay eager, as each would be compiled anew."""
+        self._compiled = {batch: torch.compile(self.module, dynamic=False)}
+        try:
+            self(torch.zeros((batch, 3, self.px, self.px), device=self._device))
+        except torch.OutOfMemoryError:
+            raise SlideError(
+                f"the GPU has no memory to compile for {batch} tiles. Lower --batch-size."
+            ) from None
+        except Exception as error:  # the compiler and the tools that it calls have many kinds
+            cause = " ".join(str(error).split())[:200]
+            raise SlideError(f"torch.compile failed ({cause}). Leave out --compile.") from error
+
+    @torch.inference_mode()
+    def __call__(self, tiles: Tensor) -> Tensor:
+        forward = self._compiled.get(len(tiles), self.module)
+        with torch.autocast(self._device.type, self._dtype, enabled=self._dtype != torch.float32):
+            return forward(tiles.contiguous(memory_format=torch.channels_last))

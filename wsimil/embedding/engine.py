@@ -1,0 +1,31 @@
+"""What every engine offers."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from wsimil.embedding.timing import Clock
+from wsimil.geometry import Pixels
+
+
+class Engine(Protocol):
+    """Something that turns tiles into features. Many threads may call it at once."""
+
+    name: str
+
+    @property
+    def precision(self) -> str:
+        """The precision of the batches that start from now on. It changes if fp16 overflows."""
+
+    def prepare(self, tiles: Pixels, clock: Clock) -> Tensor:
+        """Resize one slide's tiles, (B, H, W, 3), on the device. `tiles` may then be reused."""
+
+    def run(self, pieces: Sequence[Tensor], clock: Clock) -> NDArray[np.float32]:
+        """Return the features of prepared tiles, which may be from several slides."""
+
+    def encode(self, tiles: Pixels, clock: Clock) -> NDArray[np.float32]:
+        """Return the features of tiles of any size, (B, H, W, 3)."""
+        return self.run([self.prepare(tiles, clock)], clock)
