@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from PIL import Image, ImageFilter
 
 from wsimil.embedding.encoder import load_encoder
 from wsimil.embedding.engines import load_engine
-from wsimil.embedding.pixels import sharpness
+from wsimil.embedding.focus import blurred, sharpness
 from wsimil.embedding.timing import Clock, explain_time
 from wsimil.embedding.torch_engine import TorchEngine
 from wsimil.settings import Inference
@@ -63,14 +64,44 @@ def test_a_model_that_openvino_cannot_take_runs_in_torch_and_says_so(encoder, mo
 
 def test_running_out_of_memory_shrinks_the_batch_and_padding_changes_nothing(encoder):
     def small_memory(_, inputs):
-        if len(inputs[0]) > 3:
+        if len(inputs[0]) > 50:
             raise torch.OutOfMemoryError
 
-    engine = TorchEngine(load_encoder(encoder, None, None)[0], "cpu", "fp32", 1, 1)
-    engine.batch, engine._fixed_shape = 12, True  # as on a GPU
-    engine._encoder.register_forward_pre_hook(small_memory)
+    def load():
+        return load_encoder(encoder, None, None)[0]
+
+    engine = TorchEngine(load, device="cpu", precision="fp32", threads=1, batch=1)
+    prepared = engine.prepare(TILES, Clock())
+    engine.batch, engine._on_gpu = 96, True
+    engine._encoder.module.register_forward_pre_hook(small_memory)
+    features = engine.run([prepared] * 7, Clock())
+    assert (engine.batch, len(features)) == (48, 112)
+    assert worst_cosine(features[-16:], encoder) > 0.999
+
+
+def test_the_compiled_encoder_is_used_and_keeps_the_features(encoder, monkeypatch):
+    calls = []
+
+    def backend(graph, _):
+        """The default one would need a C++ compiler and a minute."""
+        return lambda *inputs: calls.append(1) or graph(*inputs)
+
+    monkeypatch.setattr("torch.compile", partial(torch.compile, backend=backend))
+    spec = load_encoder(encoder, None, None)[1]
+    engine = load_engine(spec, Inference(compile=True, precision="fp32"), "cpu", 1).engine
+    calls.clear()
     assert worst_cosine(engine.encode(TILES, Clock()), encoder) > 0.999
-    assert engine.batch == 3
+    assert len(calls) == len(TILES) // engine.batch
+
+
+@pytest.mark.parametrize("engine", ["torch", "openvino"])
+def test_prepared_tiles_do_not_share_memory_with_the_readers_buffer(encoder, engine):
+    if engine == "openvino":
+        pytest.importorskip("wsimil.embedding.openvino_engine", reason="needs OpenVINO")
+    spec = load_encoder(encoder, None, None)[1]
+    loaded = load_engine(spec, Inference(engine=engine, precision="fp32"), "cpu", 1)
+    tiles = TILES[:2, :64, :64].copy()  # the encoder's own size, so nothing is resized
+    assert not np.shares_memory(loaded.engine.prepare(tiles, Clock()).numpy(), tiles)
 
 
 def test_openvino_opens_no_socket_and_leaves_no_identifier(encoder, tmp_path):
@@ -100,6 +131,25 @@ def test_focus_is_judged_at_one_physical_scale(mpp):
     assert (
         judged(sharp.filter(ImageFilter.GaussianBlur(16))) < Inference().min_focus < judged(sharp)
     )
+
+
+@pytest.mark.parametrize("tile_um", [128, 250])
+def test_the_focus_measure_is_that_of_torchs_resize_and_its_shortcut_is_exact(tile_um):
+    radii = np.linspace(0, 12, len(TILES))
+    pictures = [Image.fromarray(tile) for tile in TILES]
+    tiles = np.stack(
+        [p.filter(ImageFilter.GaussianBlur(r)) for p, r in zip(pictures, radii, strict=True)]
+    )
+    lines = np.concatenate([tiles[:, ::10, :, 1], tiles[:, :, ::10, 1].swapaxes(1, 2)], 1)
+    small = torch.nn.functional.interpolate(
+        torch.from_numpy(lines).float()[None], (52, tile_um // 2), mode="bilinear", antialias=True
+    )[0]
+    expected = small.diff(2).square().mean((1, 2)).sqrt() / (256 - small.mean((1, 2)))
+    expected = torch.where(small.std((1, 2)) > 3, expected, torch.inf).numpy()
+    assert np.allclose(sharpness(tiles, tile_um), expected, rtol=1e-3)
+    for least in (0.02, 0.04, 0.1):
+        assert blurred(tiles, tile_um, least) == np.flatnonzero(expected < least).tolist()
+    assert 0 < len(blurred(tiles, tile_um, 0.04)) < len(tiles)
 
 
 def test_the_time_report_names_what_would_help():

@@ -133,8 +133,28 @@ def test_features_that_are_not_finite_are_never_stored(embed, encoder, tmp_path)
     assert not times(outcome.path)
 
 
+def test_an_encoder_that_overflows_fp16_runs_in_a_wider_precision(embed, encoder, tmp_path, caplog):
+    from safetensors.torch import load_file, save_file
+
+    # One layer's output is a million times larger, and the next layer undoes that.
+    large = shutil.copytree(encoder, tmp_path / "large")
+    weights = load_file(f"{encoder}/model.safetensors")
+    weights["layer1.0.bn1.weight"] *= 1e6
+    weights["layer1.0.bn1.bias"] *= 1e6
+    weights["layer1.0.conv2.weight"] /= 1e6
+    save_file(weights, large / "model.safetensors")
+    settings = {"encoder": str(large), "engine": "torch"}
+    outcome = embed(precision="fp16", **settings)
+    store = Store(outcome.path)
+    (stored,) = {store.features(s, store.encoder(()).name).precision for s in store.ids()}
+    assert not outcome.failed
+    assert f"not finite in fp16, so it now runs in {stored}" in caplog.text
+    wide = embed(precision=stored, out=tmp_path / "wide", **settings)
+    assert contents(outcome.path) == contents(wide.path)
+
+
 @pytest.mark.parametrize("damage", ["flip", "cut", "lose", "attributes"])
-def test_damage_is_noticed_on_reading_and_mended_by_the_next_run(embed, damage):
+def test_damage_is_noticed_on_reading_and_repaired_by_the_next_run(embed, damage):
     clean = contents(store := embed().path)
     chunk = next(store.glob("s01.zarr/features/*/c.0.0"))
     stat, content = chunk.stat(), chunk.read_bytes()

@@ -8,6 +8,7 @@ from functools import lru_cache
 from queue import SimpleQueue
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -23,7 +24,7 @@ class Encoded:
     """The features of some consecutive tiles of a slide."""
 
     rows: range
-    features: list[NDArray[np.float32]]
+    features: list[NDArray[np.float16]]
     """One array for each engine."""
 
 
@@ -103,7 +104,7 @@ class Batcher:
         try:
             clock = Clock()
             features = [
-                engine.run([piece.inputs[index] for piece in batch], clock)
+                _as_stored(engine.run([piece.inputs[index] for piece in batch], clock))
                 for index, engine in enumerate(self._engines)
             ]
             batch[0].results.put(clock)
@@ -117,6 +118,11 @@ class Batcher:
                 piece.results.put(error)
         finally:
             self._room.release()
+
+
+def _as_stored(features: NDArray[np.float32]) -> NDArray[np.float16]:
+    """torch rounds as NumPy does, and many times as fast."""
+    return torch.from_numpy(features).half().numpy()
 
 
 _batcher = lru_cache(maxsize=8)(Batcher)

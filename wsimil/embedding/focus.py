@@ -27,18 +27,40 @@ def sharpness(tiles: Pixels, tile_um: float) -> NDArray[np.float32]:
     0.2 or more, and a Gaussian blur of 4 µm about 0.03. A tile without contrast cannot be judged,
     nor can tiles coarser than that scale: both count as sharp.
     """
-    count, source_px, px = len(tiles), tiles.shape[1], round(tile_um / FOCUS_MPP)
-    if not 8 <= px <= source_px * 1.05:
-        return np.full(count, np.inf, np.float32)
-    # Every few rows and columns are enough, and cost a fraction of resizing the whole tile.
-    step, resizing = max(1, source_px // 24), _resizing(source_px, px).T
-    rows = tiles[:, ::step, :, 1].astype(np.float32).swapaxes(1, 2)
-    columns = tiles[:, :, ::step, 1].astype(np.float32)
-    lines = np.concatenate([resizing @ rows, resizing @ columns], 2)
-    detail = np.diff(lines, 2, axis=1).reshape(count, -1)
-    values = lines.reshape(count, -1)
-    mean = values.mean(1)
-    values -= mean[:, None]
-    contrast = np.sqrt(np.vecdot(values, values) / (values.shape[1] - 1))
-    strength = np.sqrt(np.vecdot(detail, detail) / detail.shape[1])
-    return np.where(contrast > _LEAST_CONTRAST, strength / (256 - mean), np.float32(np.inf))
+    if not (px := _judged_px(tiles, tile_um)):
+        return np.full(len(tiles), np.inf, np.float32)
+    lines = np.concatenate([_rows(tiles, px), _rows(tiles.swapaxes(1, 2), px)], 1)
+    contrast, depth = lines.std((1, 2), ddof=1), 256 - lines.mean((1, 2))
+    detail = np.sqrt(_mean_square_detail(lines))
+    return np.where(contrast > _LEAST_CONTRAST, detail / depth, np.float32(np.inf))
+
+
+def blurred(tiles: Pixels, tile_um: float, min_focus: float) -> list[int]:
+    """Return the indices of the tiles whose `sharpness` is below `min_focus`.
+
+    Columns cost far more to gather than rows. Most tiles would pass even if their columns were
+    black and without detail, and for those the columns are not looked at.
+    """
+    if not (min_focus and (px := _judged_px(tiles, tile_um))):
+        return []
+    rows = _rows(tiles, px)
+    at_least = np.sqrt(_mean_square_detail(rows) / 2) / (256 - rows.mean((1, 2)) / 2)
+    undecided = np.flatnonzero(at_least < min_focus).tolist()
+    return [i for i in undecided if sharpness(tiles[i : i + 1], tile_um)[0] < min_focus]
+
+
+def _judged_px(tiles: Pixels, tile_um: float) -> int | None:
+    px = round(tile_um / FOCUS_MPP)
+    return px if 8 <= px <= tiles.shape[1] * 1.05 else None
+
+
+def _rows(tiles: Pixels, px: int) -> NDArray[np.float32]:
+    """Return every few rows' green, resized to `px`. That is enough, and cheaper than all rows."""
+    source_px = tiles.shape[1]
+    green = tiles[:, :: max(1, source_px // 24), :, 1].astype(np.float32)
+    return green @ _resizing(source_px, px)
+
+
+def _mean_square_detail(lines: NDArray[np.float32]) -> NDArray[np.float32]:
+    detail = np.diff(lines, 2).reshape(len(lines), -1)
+    return np.asarray(np.vecdot(detail, detail) / detail.shape[1])

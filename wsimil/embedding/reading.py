@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wsimil.embedding.focus import sharpness
+from wsimil.embedding.focus import blurred
 from wsimil.geometry import Coords, Pixels
 from wsimil.slides.access import Tick
 from wsimil.slides.reader import SlideReader
@@ -70,11 +70,7 @@ class Span:
                 for at in range(0, len(rows), _GROUP_TILES):
                     group, out = rows[at : at + _GROUP_TILES], tiles[at : at + _GROUP_TILES]
                     corrupt = reader.read(group, out)
-                    dropped |= {first + group[index]: "blurred" for index in self._blurred(out)}
+                    for index in blurred(out, self.tile_um, self.min_focus):
+                        dropped[first + group[index]] = "blurred"
                     dropped |= {first + row: "corrupt" for row in corrupt}
                 yield Piece(range(first + rows.start, first + rows.stop), dropped)
-
-    def _blurred(self, tiles: Pixels) -> list[int]:
-        if not self.min_focus:
-            return []
-        return np.flatnonzero(sharpness(tiles, self.tile_um) < self.min_focus).tolist()

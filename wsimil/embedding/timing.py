@@ -34,4 +34,6 @@ def explain_time(clock: Counter[str], *, on_gpu: bool) -> str:
         "encoding": f"The encoder set the pace: {'more GPUs' if on_gpu else 'a GPU'} would help.",
         "writing": "Writing took longest: put the store on a faster disk.",
     }
-    return f"{advice[slowest]} Summed over threads and readers: {times} (waiting is for the encoder)."
+    return (
+        f"{advice[slowest]} Summed over threads and readers: {times} (waiting is for the encoder)."
+    )

@@ -147,7 +147,9 @@ class TorchEngine(Engine):
             sizes = list(gpu_batch_sizes(len(tiles), batch))
             if padding := sum(sizes) - len(tiles):
                 tiles = torch.cat([tiles, tiles[-1:].expand(padding, -1, -1, -1)])
-        features = _joined([encoder(part) for part in tiles.split(sizes if self._on_gpu else batch)])
+        features = _joined(
+            [encoder(part) for part in tiles.split(sizes if self._on_gpu else batch)]
+        )
         return features[: sum(map(len, pieces))].cpu().numpy()
 
     def _within_memory(self, work: Callable[[int], _T]) -> _T:

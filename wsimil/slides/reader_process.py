@@ -87,6 +87,7 @@ class ReaderProcess:
 
     def stop(self) -> None:
         """End the process."""
+        self._is_open = False
         self._process.kill()
         self._process.wait()
         for pipe in (self._process.stdin, self._process.stdout):

@@ -19,6 +19,7 @@ from wsimil.store.records import FeatureRecord, SlideRecord, StoreManifest
 from wsimil.store.work_log import WorkLog
 
 _UNREADABLE = (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError)
+_HALF_MAGNITUDE, _HALF_INFINITY = 0x7FFF, 0x7C00
 
 
 class Store:
@@ -201,7 +202,8 @@ class FeatureWriter:
         with np.errstate(over="ignore"):
             values = rows.astype(np.float16, order="C")
         values[holes := list(dropped)] = 0
-        if not np.isfinite(values).all():
+        # The same as `isfinite`, which is slow for float16.
+        if (values.view(np.uint16) & _HALF_MAGNITUDE).max(initial=0) >= _HALF_INFINITY:
             raise SlideError(
                 "some features are not finite, or too large for float16. "
                 "Check the encoder's weights, or try --precision fp32."
