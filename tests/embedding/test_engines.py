@@ -135,7 +135,7 @@ def test_focus_is_judged_at_one_physical_scale(mpp):
 
 @pytest.mark.parametrize("tile_um", [128, 250])
 def test_the_focus_measure_is_that_of_torchs_resize_and_its_shortcut_is_exact(tile_um):
-    radii = np.linspace(0, 12, len(TILES))
+    radii = np.linspace(0, 12, len(TILES)).tolist()
     pictures = [Image.fromarray(tile) for tile in TILES]
     tiles = np.stack(
         [p.filter(ImageFilter.GaussianBlur(r)) for p, r in zip(pictures, radii, strict=True)]
