@@ -23,7 +23,7 @@ from wsimil.store.store import Store
 from wsimil.store.tensors import load_stored
 from wsimil.targets.classes import Classes
 from wsimil.training.candidates import Candidate
-from wsimil.training.feeding import Feeder
+from wsimil.training.feeding import WholeBags
 from wsimil.training.fit import Trainer
 
 MOMENTS = Moments(tiles=1, mean=np.zeros(1024), variance=np.ones(1024))
@@ -51,7 +51,7 @@ def measured(work, *arguments):
 
 
 def trainer_for(name, bags):
-    feeder = Feeder([[bag] for bag in bags], MOMENTS, "cpu", 2**34)
+    feeder = WholeBags([[bag] for bag in bags], MOMENTS, device="cpu", room=2**33)
     return Trainer(
         candidate=Candidate(network=name),
         feeder=feeder,

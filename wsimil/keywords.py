@@ -155,6 +155,8 @@ class _Fitting(TypedDict, total=False):
     """Maximum number of epochs; early stopping usually ends sooner."""
     learning_rate: float | None
     """Learning rate of AdamW."""
+    whole_bags: bool | None
+    """Train on every tile of large bags, not on short lists. It is far slower."""
     sample_tiles: int | None
     """Train on this many random tiles of a bag. It can lose small lesions."""
 

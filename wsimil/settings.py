@@ -244,6 +244,9 @@ class Fitting(Group):
         40, "Maximum number of epochs; early stopping usually ends sooner.", ge=1
     )
     learning_rate: float = _setting(1e-3, "Learning rate of AdamW.", gt=0, le=1)
+    whole_bags: bool = _setting(
+        False, "Train on every tile of large bags, not on short lists. It is far slower."
+    )
     sample_tiles: int | None = _setting(
         None, "Train on this many random tiles of a bag. It can lose small lesions.", ge=1
     )

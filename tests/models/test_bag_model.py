@@ -15,8 +15,8 @@ from wsimil.store.moments import Moments
 from wsimil.store.store import Store
 from wsimil.targets.classes import Classes
 from wsimil.training.candidates import Candidate
-from wsimil.training.feeding import Feeder
-from wsimil.training.fit import Trainer, fit
+from wsimil.training.feeding import WholeBags
+from wsimil.training.fit import Trainer
 
 
 class MeanOfTiles(BagModel):
@@ -45,7 +45,7 @@ def test_another_kind_of_model_trains_and_is_explained(tmp_path, monkeypatch):
     folder = write_bags(tmp_path / "npy", {f"s{n:02}": n % 2 for n in range(20)})
     store = Store(wsimil.import_features(folder, out=tmp_path / "store").path)
     bags = [store.bag(slide_id, "imported") for slide_id in store.ids()]
-    feeder = Feeder([[bag] for bag in bags], Moments.of(bags[0]), "cpu", 2**40)
+    feeder = WholeBags([[bag] for bag in bags], Moments.of(bags[0]), device="cpu", room=2**40)
     trainer = Trainer(
         candidate=Candidate(network="mean", noise=0),
         feeder=feeder,
@@ -54,11 +54,11 @@ def test_another_kind_of_model_trains_and_is_explained(tmp_path, monkeypatch):
         fitting=Fitting(learning_rate=0.05),
         seed=0,
     )
-    model, notes = fit(trainer, range(14), range(14, 20), epochs=10, tick=lambda: None)
-    margins = np.diff(notes["logits"])[:, 0]
+    trainer.fit(range(14), range(14, 20), 10, lambda: None)
+    margins = np.diff(trainer.history.outputs)[:, 0]
     assert margins[1::2].min() > margins[::2].max()
 
-    ensemble = Ensemble([Member(model, feeder.mean, feeder.std)])
+    ensemble = Ensemble([Member(trainer.best, feeder.mean, feeder.std)])
     bag = torch.from_numpy(bags[15].read())
     explained = ensemble.explain(bag)
     assert explained.probabilities == pytest.approx(ensemble.predict(bag), abs=1e-5)

@@ -16,7 +16,7 @@ STORE = Store(SAMPLE / "store")
 BAGS = BagSet.open(STORE, STORE.encoder(()), STORE.ids()).bags
 PLAN = plan(SAMPLE / "labels.csv", BAGS, Settings(groups.TRAIN, None, {"fold_column": "split"}))
 OTHER_VALUES = {
-    Fitting: {"epochs": 3, "learning_rate": 0.1, "sample_tiles": 5},
+    Fitting: {"epochs": 3, "learning_rate": 0.1, "whole_bags": True, "sample_tiles": 5},
     Drawing: {
         "map": "evidence",
         "show_class": "normal",
@@ -45,7 +45,7 @@ def test_the_keys_are_the_pinned_ones():
     }
     assert found == {
         "layout": "6a6030e95039f465",
-        "model": "030bec32f33e17d8",
+        "model": "fbc9d247b63c703f",
         "report": "0d9612a6b365635f",
         "prediction": "7296e01201fa57e1",
         "drawing": "6d19705659f08f90",

@@ -36,6 +36,9 @@ def test_check_and_tile_refuse_tiles_that_are_too_large_to_read(client, tmp_path
 def test_check_counts_classes_and_finds_a_leak(cohort, tmp_path):
     outcome = wsimil.check(cohort / "slides", labels=cohort / "labels.csv")
     assert outcome.metrics["classes"] == {"normal": 6, "tumor": 6}
+    least, most = outcome.metrics["training_cpu_seconds"]
+    assert 0 < least <= most < 600
+    assert 2**29 < outcome.metrics["training_bytes_per_worker"] < 2**30
     rows = [(f"s{n:02}", n % 11, n % 2, "train" if n < 8 else "test") for n in range(12)]
     labels = write_table(tmp_path / "l.csv", "slide,patient,label,split", rows)
     with pytest.raises(InputError, match="1 patients in both train and test: 0"):

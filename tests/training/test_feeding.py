@@ -22,20 +22,19 @@ def bags(tmp_path, monkeypatch):
     return [store.bag(slide_id, "imported") for slide_id in store.ids()]
 
 
-def trained(bags, memory):
+def trained(bags, room):
     moments = Moments.pooled([Moments.of(bag) for bag in bags])
-    feeder = feeding.Feeder([[bag] for bag in bags], moments, "cpu", memory)
-    candidate = Candidate(network="gattnet", options={"dropout": 0}, noise=0)
     trainer = Trainer(
-        candidate=candidate,
-        feeder=feeder,
+        candidate=Candidate(network="gattnet", options={"dropout": 0}, noise=0),
+        feeder=feeding.WholeBags([[bag] for bag in bags], moments, device="cpu", room=room),
         target=Classes(["a", "b"]),
         labels=[0, 1] * 3,
         fitting=Fitting(),
         seed=0,
     )
     losses = [trainer.epoch(range(6), lambda: None) for _ in range(2)]
-    return torch.tensor(losses), trainer.validate(range(6), lambda: None)[1]
+    _, outputs = trainer.validate(trainer.average, range(6), lambda: None)
+    return torch.tensor(losses), torch.tensor(outputs)
 
 
 def test_held_streamed_and_chunked_bags_train_alike(bags, monkeypatch):

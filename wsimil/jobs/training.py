@@ -1,32 +1,28 @@
 """The tasks of training: read the bags, fit the members, and predict the held-out cases."""
 
-import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TypeVar
 
-import numpy as np
 import torch
 
 from wsimil.arrays import Floats
+from wsimil.cluster.progress import Progress, watcher
 from wsimil.cluster.runner import collect_tasks
 from wsimil.cluster.task import Task
 from wsimil.errors import SlideError, WsimilError
-from wsimil.outputs.members import load_ensemble
-from wsimil.outputs.model import MemberRecord
 from wsimil.settings import Compute
 from wsimil.store.moments import Moments
 from wsimil.store.store import Store
-from wsimil.store.tensors import load_stored
+from wsimil.training.costs import require_memory
 from wsimil.training.cross_validation import CrossValidation, TrainedFold
-from wsimil.training.inner_split import InnerSplit
-
-log = logging.getLogger(__name__)
+from wsimil.training.held_out import held_out_phase, held_out_predictions
+from wsimil.training.schedule import Schedule
+from wsimil.training.tasks import Phase, TrainingTask, Worker, batches
 
 _J = TypeVar("_J")
 _R = TypeVar("_R")
-_SLIDES_PER_JOB = 50
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,75 +49,77 @@ def read_moments(
     work: CrossValidation, compute: Compute
 ) -> tuple[dict[str, Moments], dict[str, str]]:
     """Return the moments of each labelled slide, and the cause for each one that is damaged."""
-    slides, jobs = work.slides, {}
-    for start in range(0, len(slides), _SLIDES_PER_JOB):
-        jobs[f"reading from {slides[start]} on"] = MomentsJob(
-            store=work.features.store,
-            encoder=work.features.encoder.name,
-            slides=slides[start : start + _SLIDES_PER_JOB],
+    jobs = {
+        f"reading from {slides[0]} on": MomentsJob(
+            store=work.features.store, encoder=work.features.encoder.name, slides=slides
         )
+        for slides in batches({slide: len(work.features.bags[slide]) for slide in work.slides})
+    }
     results = _run_all("read", MomentsJob.run, jobs, compute)
     found = {slide: result for name in jobs for slide, result in results[name].items()}
     moments = {slide: result for slide, result in found.items() if isinstance(result, Moments)}
     return moments, {slide: result for slide, result in found.items() if isinstance(result, str)}
 
 
-def _fit_split(split: InnerSplit, task: Task) -> None:
+def check_memory(work: CrossValidation, compute: Compute) -> None:
+    """Ask a worker how much memory it has, and refuse training that would not fit."""
+    (memory,) = _run_all("start", _memory_of, {"asking for its memory": None}, compute).values()
+    require_memory(work.costs, memory)
+
+
+def _memory_of(_: None, task: Task) -> int:
+    return task.memory
+
+
+def train_and_test(
+    work: CrossValidation, moments: Mapping[str, Moments], compute: Compute
+) -> tuple[list[TrainedFold], list[Floats]]:
+    """Fit the missing members. Return each fold's ensemble, and its test cases' predictions."""
+    with closing(_OverallProgress()) as progress:
+        for phase in Schedule(work, moments).phases():
+            with progress.during(phase):
+                _run_all("train", _run_task, phase.tasks, compute)
+        trained = work.blend_folds()
+        phase = held_out_phase(work, trained)
+        with progress.during(phase):
+            _run_all("train", _run_task, phase.tasks, compute)
+    return trained, held_out_predictions(work)
+
+
+def _run_task(job: TrainingTask, task: Task) -> None:
     task.use_one_thread()
     torch.set_flush_denormal(True)
-    split.fit_missing(
-        device=task.device(), memory=task.memory, progress=lambda share: task.tick(share=share)
+    job.run(
+        Worker(
+            device=task.device(), memory=task.memory, progress=lambda share: task.tick(share=share)
+        )
     )
 
 
-def train_folds(
-    work: CrossValidation, moments: Mapping[str, Moments], compute: Compute
-) -> list[TrainedFold]:
-    """Fit the members that are missing, and blend each fold's."""
-    splits = work.unfinished_splits(moments)
-    if kept := sum(len(fold.members) for fold in work.plan.folds) - len(splits):
-        log.info("Members kept from an earlier run: %d. Left to train: %d.", kept, len(splits))
-    _run_all("train", _fit_split, splits, compute)
-    return work.blend_folds()
+class _OverallProgress:
+    """One bar for all phases, in percent of the estimated work, so that its time left is of use."""
 
+    def __init__(self) -> None:
+        self._show, self._progress, self._done = watcher.get(), Progress("train", 100), 0.0
 
-@dataclass(frozen=True, kw_only=True)
-class HeldOutJob:
-    """Predict a fold's test cases with its finished ensemble."""
+    @contextmanager
+    def during(self, phase: Phase) -> Iterator[None]:
+        def show(tasks: Progress) -> None:
+            done = self._done + phase.seconds * (tasks.finished + tasks.partly) / tasks.total
+            percent = 100 * done / (self._done + phase.seconds + phase.seconds_after)
+            self._progress.finished, self._progress.partly = int(percent), percent % 1
+            self._show(self._progress)
 
-    store: Store
-    encoder: str
-    folder: Path
-    members: list[MemberRecord]
-    cases: list[tuple[str, ...]]
-    """The slides of each test case."""
+        token = watcher.set(show)
+        try:
+            yield
+        finally:
+            watcher.reset(token)
+        self._done += phase.seconds
 
-    def run(self, task: Task) -> list[list[float]]:
-        """Return each case's probabilities."""
-        task.use_one_thread()
-        ensemble, found = load_ensemble(self.folder, self.members, task.device()), []
-        for slides in self.cases:
-            bag = load_stored([self.store.bag(slide, self.encoder) for slide in slides])
-            found.append(ensemble.predict(bag, task.tick).tolist())
-        return found
-
-
-def predict_held_out(
-    work: CrossValidation, trained: Sequence[TrainedFold], compute: Compute
-) -> list[Floats]:
-    """Return each fold's predictions for its test cases."""
-    jobs = {
-        f"fold {each.fold.name}": HeldOutJob(
-            store=work.features.store,
-            encoder=work.features.encoder.name,
-            folder=work.out,
-            members=each.members,
-            cases=[work.plan.cases[index].slides for index in each.fold.test],
-        )
-        for each in trained
-    }
-    results = _run_all("score", HeldOutJob.run, jobs, compute)
-    return [np.array(results[name]) for name in jobs]
+    def close(self) -> None:
+        self._progress.over = True
+        self._show(self._progress)
 
 
 def _run_all(
@@ -130,7 +128,5 @@ def _run_all(
     """Run jobs that are all needed. The others finish before a failure is raised."""
     results, failed = collect_tasks(title, work, jobs, compute, kind="model")
     if failed:
-        raise WsimilError(
-            f"{len(failed)} training tasks failed. Finished members are kept: run again."
-        )
+        raise WsimilError(f"{len(failed)} training tasks failed. Finished work is kept: run again.")
     return results

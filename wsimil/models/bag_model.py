@@ -47,6 +47,8 @@ class BagModel(nn.Module, ABC):
     """Whether a bag can go through in chunks, so that memory does not grow with its size."""
     additive: ClassVar[bool] = False
     """Whether the tiles' evidence adds up to the outputs exactly."""
+    short_lists: ClassVar[bool] = False
+    """Whether it can train on short lists of tiles, as a `Network` can. If not, bags stay whole."""
     linear: ClassVar[bool] = True
     """Whether the outputs are logits, which can be calibrated and blended with other models'."""
 

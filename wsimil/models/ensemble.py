@@ -11,6 +11,8 @@ from torch import Tensor
 from wsimil.models.bag_model import BagModel, Chunks
 
 _CHUNK_ROWS = 8192
+_CACHED_ROWS = 2048
+"""If a bag must be cut at all, a CPU is quicker with chunks that stay in its cache."""
 
 
 class Explanation(NamedTuple):
@@ -51,12 +53,19 @@ class Member:
         like = next(self.network.parameters())
 
         def load(index: int) -> Tensor:
-            rows = pieces[index]
-            rows = rows if isinstance(rows, Tensor) else rows()
-            return rows.to(like, copy=True).sub_(self.mean).div_(self.std)
+            piece = pieces[index]
+            piece = piece if isinstance(piece, Tensor) else piece()
+            return piece.to(like, copy=True).sub_(self.mean).div_(self.std)
 
-        pieces = bag.split(_CHUNK_ROWS) if isinstance(bag, Tensor) else bag
+        cached = like.device.type == "cpu" and len(bag) > _CHUNK_ROWS
+        rows = min(_CACHED_ROWS, _CHUNK_ROWS) if cached else _CHUNK_ROWS
+        pieces = bag.split(rows) if isinstance(bag, Tensor) else bag
         return [partial(load, index) for index in range(len(pieces))]
+
+    @torch.inference_mode()
+    def outputs(self, bag: Tensor | Chunks) -> Tensor:
+        """Return the network's outputs for a bag, (1, heads, C), before calibration."""
+        return self.network.run_chunks(self.standardised(bag)).outputs
 
 
 class Ensemble:
@@ -79,8 +88,7 @@ class Ensemble:
         """Return the class probabilities, (C,)."""
         total = torch.zeros(())
         for member, weight in zip(self.members, self._weights, strict=True):
-            outputs = member.network.run_chunks(member.standardised(bag)).outputs
-            total = total + weight * (member.scale * outputs + member.shift)
+            total = total + weight * (member.scale * member.outputs(bag) + member.shift)
             tick()
         return self._probabilities(total)[0]
 

@@ -58,4 +58,6 @@ class InstanceNet(Network):
 
     def bias(self) -> Tensor:
         like = self.classifiers[0].get_parameter("bias")
-        return like.new_tensor([1, 0]) if self.binary else like.new_zeros(like.shape[-1])
+        if self.binary:  # (1, 0), without a copy from the host, for which a GPU would wait
+            return torch.cat([like.new_ones(1), like.new_zeros(1)])
+        return like.new_zeros(like.shape[-1])

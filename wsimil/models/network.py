@@ -25,12 +25,14 @@ class Attribution(NamedTuple):
 class Network(BagModel):
     """A multiple-instance network: bags (B, K, D) in, class probabilities (B, C) out.
 
-    `mask`, (B, K), is False where a bag is padded. Train with `loss`. By default, this class
-    pools the last layers of its trunk, one pooling and one linear head for each.
+    `mask`, (B, K), is False where a bag is padded; or it says how many times each instance counts.
+    Train with `loss`. By default, this class pools the last layers of its trunk, one pooling and
+    one linear head for each.
     """
 
     chunkable = True
     additive = True
+    short_lists = True
 
     def __init__(
         self, trunk: Trunk, poolings: Sequence[Pooling], heads: Sequence[nn.Module], dropout: float
@@ -147,6 +149,11 @@ class Network(BagModel):
         """Turn instances' parts of the pooled vectors into their parts of the mean logit."""
         each = [head.evidence(part) for head, part in zip(self.heads, parts, strict=True)]
         return torch.stack(each).mean(0)
+
+    def relevance(self, x: Tensor) -> Tensor:
+        """Rank the instances of bags (B, K, D) by how much the poolings depend on them, (B, K)."""
+        pairs = zip(self.poolings, self.instances(x), strict=True)
+        return torch.stack([pool.relevance(h) for pool, h in pairs]).amax(0)
 
     def bias(self) -> Tensor:
         """Return what is added to a bag's summed evidence to give its logit, (C,)."""

@@ -2,6 +2,9 @@
 
 Each is a weighted mean, described by a `Summary`. The summaries of a bag's chunks merge into the
 summary of the bag, so no bag has to be in memory at once.
+
+A `mask`, (B, K), is False where a bag is padded. It may also hold numbers: an instance then counts
+that many times, so that a weighted sample can stand for a whole bag.
 """
 
 from typing import NamedTuple
@@ -18,19 +21,17 @@ class Summary(NamedTuple):
     log_mass: Tensor
     """Log of the summed weights; it broadcasts against `mean`."""
     size: Tensor
-    """The number of instances, (B, 1, 1), as integers."""
+    """The number of instances, (B, 1, 1): integers, unless the mask holds weights."""
 
 
-def _without_padding(values: Tensor, mask: Tensor | None) -> Tensor:
-    """Send finite padding to -∞. On a CPU, adding is several times as fast as `masked_fill`."""
-    if mask is None:
-        return values
-    return values + torch.where(mask[..., None], 0, -torch.inf).to(values.dtype)
+def _plus_log_weights(values: Tensor, mask: Tensor | None) -> Tensor:
+    """Add the mask's logarithm, which sends finite padding to -∞ faster than `masked_fill` does."""
+    return values if mask is None else values + mask[..., None].to(values.dtype).log()
 
 
 def zero_padded(x: Tensor, mask: Tensor | None) -> Tensor:
     """Replace whatever bags are padded with, NaN too, by zeros."""
-    return x if mask is None else x.where(mask[..., None], 0)
+    return x if mask is None else x.where(mask[..., None].bool(), 0)
 
 
 def _size(h: Tensor, mask: Tensor | None) -> Tensor:
@@ -44,7 +45,7 @@ def _stack(first: Summary, second: Summary) -> Summary:
 
 
 class Pooling(nn.Module):
-    """A pooling. `mask`, (B, K), is False where a bag is padded."""
+    """A pooling of instances `h`, (B, K, D)."""
 
     def forward(self, h: Tensor, mask: Tensor | None = None) -> Tensor:
         return self.finish(self.summarise(zero_padded(h, mask), mask))
@@ -72,12 +73,20 @@ class Pooling(nn.Module):
         gap = self.finish(bag)[:, None] - bag.mean
         return shares.mean(2), shares * (h + gap)
 
+    def relevance(self, h: Tensor) -> Tensor:
+        """Return how near each instance comes to leading its bag in some channel, (B, K).
+
+        A leader gets 1 or a little more. `h` must not be negative, and the bag has no padding.
+        """
+        relative = h / h.amax(1, keepdim=True).clamp(min=1e-12)
+        return relative.amax(2) + 0.01 * relative.mean(2)
+
 
 class MaxPooling(Pooling):
     """z_d = max_k h_kd. Attention is the share of live channels won, ties split equally."""
 
     def summarise(self, h: Tensor, mask: Tensor | None = None) -> Summary:
-        h = _without_padding(h, mask)
+        h = _plus_log_weights(h, None if mask is None else mask.bool())
         top = h.amax(1, keepdim=True)
         winners = h.detach().clone().eq_(top.detach()).sum(1, keepdim=True)  # bools sum slowly
         return Summary(top, winners.log(), _size(h, mask))
@@ -117,7 +126,7 @@ class LogSumExpPooling(Pooling):
         self.r = r
 
     def summarise(self, h: Tensor, mask: Tensor | None = None) -> Summary:
-        scores = _without_padding(self.r * h, mask)
+        scores = _plus_log_weights(self.r * h, mask)
         mean = (scores.softmax(1) * h).sum(1, keepdim=True)
         return Summary(mean, scores.logsumexp(1, keepdim=True), _size(h, mask))
 
@@ -136,11 +145,15 @@ class _QueryPooling(Pooling):
         raise NotImplementedError
 
     def summarise(self, h: Tensor, mask: Tensor | None = None) -> Summary:
-        scores = _without_padding(self.scores(h), mask).mT
+        scores = _plus_log_weights(self.scores(h), mask).mT
         return Summary(scores.softmax(2) @ h, scores.logsumexp(2, keepdim=True), _size(h, mask))
 
     def shares(self, h: Tensor, bag: Summary) -> Tensor:
         return (self.scores(h) - bag.log_mass.mT).exp()
+
+    def relevance(self, h: Tensor) -> Tensor:
+        scores = self.scores(h)
+        return (scores - scores.amax(1, keepdim=True)).amax(2).exp()
 
 
 class AttentionPooling(_QueryPooling):

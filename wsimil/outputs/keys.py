@@ -18,7 +18,7 @@ from wsimil.store.bag import Bag
 from wsimil.store.records import SlideRecord
 from wsimil.warning import WarningRecord
 
-TRAINING_VERSION = 2
+TRAINING_VERSION = 3
 REPORT_VERSION = 1
 PREDICTION_VERSION = 1
 DRAWING_VERSION = 1
@@ -48,6 +48,7 @@ def model_key(
         "candidates": candidates,
         "epochs": fitting.epochs,
         "learning_rate": fitting.learning_rate,
+        "whole_bags": fitting.whole_bags,
         "sample_tiles": fitting.sample_tiles,
         "seed": seed,
     }

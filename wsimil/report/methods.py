@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from wsimil.errors import some
 from wsimil.recipe import describe_tiling
-from wsimil.training import fit
+from wsimil.training import fit, sizes
+from wsimil.training.blending import DROPPED_ABOVE
 from wsimil.training.candidates import Candidate
 from wsimil.training.cross_validation import CrossValidation, TrainedFold
 
@@ -16,8 +17,15 @@ INTERVALS = (
 
 def training_methods(work: CrossValidation, trained: Sequence[TrainedFold]) -> str:
     """Describe how a model was made, for a manuscript."""
-    parts = [_features(work), _folds(work), _training(work), _selection(work, trained), INTERVALS]
-    return " ".join(parts)
+    parts = [
+        _features(work),
+        _folds(work),
+        _training(work),
+        _short_lists(work, trained),
+        _selection(work, trained),
+        INTERVALS,
+    ]
+    return " ".join(filter(None, parts))
 
 
 def _features(work: CrossValidation) -> str:
@@ -58,6 +66,34 @@ def _training(work: CrossValidation) -> str:
         f"running average of the weights, for at most {work.fitting.epochs} epochs, and kept the "
         "epoch with the lowest validation loss."
     )
+
+
+def _short_lists(work: CrossValidation, trained: Sequence[TrainedFold]) -> str:
+    listed = {
+        fold.name: cost
+        for fold, cost in zip(work.plan.folds, work.costs, strict=True)
+        if cost.short_lists
+    }
+    if not listed:
+        return ""
+    cost, ends = next(iter(listed.values())), sizes.last_epochs(work.fitting.epochs)
+    where = "" if len(listed) == len(trained) else f" in folds {', '.join(listed)}"
+    renewed = f", made anew after epoch {' and '.join(map(str, ends[:-1]))}" if ends[1:] else ""
+    text = (
+        f"Since the bags were large{where}, each fold's features were standardised and projected "
+        f"to {cost.rank} dimensions, both fitted without labels on its training and validation "
+        f"cases. Training and early stopping used a short list for each bag{renewed}: the tiles "
+        "that best matched the filter or weighed most in the network's pooling, and "
+        f"{sizes.sampled_tiles(cost.cases)} random tiles ({sizes.DRAWN_TILES} in a step), weighted "
+        "to stand for the others. Calibration and all predictions used every tile."
+    )
+    if dropped := [f"{some(t.dropped)} in fold {t.fold.name}" for t in trained if t.dropped]:
+        text += (
+            f" After epoch {ends[0]}, networks were dropped whose validation loss was over "
+            f"{DROPPED_ABOVE:g} times the best one's, and over two standard errors above it: "
+            f"{'; '.join(dropped)}."
+        )
+    return text
 
 
 def _candidate(candidate: Candidate) -> str:

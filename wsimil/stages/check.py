@@ -25,6 +25,7 @@ from wsimil.settings import (
 )
 from wsimil.slides.find import Slides, find_slides
 from wsimil.tiling.inspection import describe_checks, inspect_slides
+from wsimil.training.estimate import estimate_training
 
 log = logging.getLogger(__name__)
 
@@ -58,11 +59,12 @@ def check(
     rows = [each.as_row() for each in checks.values()]
     log_warnings(f"{row['slide_id']}: {row['warnings']}" for row in rows if row["warnings"])
     log.info("%s", describe_checks(list(checks.values())))
-    tiles = sum(each.n_tiles or 0 for each in checks.values() if not each.cause)
-    estimates = estimate_embedding(tiles, cores)
+    tiles = {slide: each.n_tiles or 0 for slide, each in checks.items() if not each.cause}
+    estimates = estimate_embedding(sum(tiles.values()), cores)
     if page:
         log.info("Contact sheet: %s", page)
 
+    planned = None
     if labels:
         cohort = load_cohort(Path(labels), checks, chosen[Labelling], chosen[Splitting].fold_column)
         cohort.log_reading()
@@ -71,6 +73,7 @@ def check(
         planned = split(cohort, chosen[Splitting], failed)
         planned.log_summary()
         log_warnings(planned.warnings)
+    estimates |= estimate_training(tiles, planned, cores=cores, memory=allocation.memory())
     return Outcome(
         path=folder or Path.cwd(), rows=rows, failed=failed, metrics=estimates, report=page
     )

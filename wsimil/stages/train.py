@@ -10,7 +10,7 @@ from wsimil.cluster.connect import shared
 from wsimil.cohort.plan import plan, split
 from wsimil.errors import some
 from wsimil.evaluation.training_warnings import training_warnings
-from wsimil.jobs.training import predict_held_out, read_moments, train_folds
+from wsimil.jobs.training import check_memory, read_moments, train_and_test
 from wsimil.keywords import TrainKeywords
 from wsimil.logs import log_warnings, logged
 from wsimil.outcome import Outcome
@@ -76,6 +76,7 @@ def train_on(features: BagSet, labels: Path, out: Path, chosen: Settings) -> Out
 
 def _cross_validate(work: CrossValidation, compute: Compute) -> Study:
     with shared(compute, "model", sum(len(fold.members) for fold in work.plan.folds)) as compute:
+        check_memory(work, compute)
         moments, damaged = read_moments(work, compute)
         if damaged:
             features = work.features.without(damaged)
@@ -83,6 +84,5 @@ def _cross_validate(work: CrossValidation, compute: Compute) -> Study:
             work = replace(work, features=features, plan=replanned)
         work.plan.log_summary()
         log.info("Training %s.", some(work.candidates))
-        trained = train_folds(work, moments, compute)
-        held_out = predict_held_out(work, trained, compute)
+        trained, held_out = train_and_test(work, moments, compute)
     return Study(work=work, trained=trained, held_out=held_out, moments=moments)

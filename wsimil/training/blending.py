@@ -1,6 +1,7 @@
 """Choose, blend and calibrate a fold's candidates, from their validation outputs alone."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,9 @@ import numpy as np
 from wsimil.arrays import Floats
 from wsimil.targets.scored import Labels
 from wsimil.targets.target import Calibration, Target
+
+DROPPED_ABOVE = 1.25
+"""A candidate is dropped early only if its loss is over this many times the best one's."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,9 +39,7 @@ def blend(
         return Blend(weights={name: 1.0}, calibration=fit, losses={})
     best = min(losses.values(), key=np.mean)
     scales = {
-        name: fits[name].scale
-        for name, loss in losses.items()
-        if (loss - best).mean() <= 2 * (loss - best).std() / np.sqrt(len(best))
+        name: fits[name].scale for name, loss in losses.items() if not _clearly_worse(loss, best)
     }
     weights = {name: scale / sum(scales.values()) for name, scale in scales.items()}
     mixed = np.sum([weight * outputs[name] for name, weight in weights.items()], axis=0)
@@ -46,3 +48,35 @@ def blend(
         calibration=target.calibrate(mixed, labels, linear=True),
         losses={name: float(loss.mean()) for name, loss in losses.items()},
     )
+
+
+def far_behind(target: Target, outputs: Mapping[str, Floats], labels: Labels) -> list[str]:
+    """Return the candidates that are not worth training further.
+
+    They are clearly worse than the best, and by a wide margin: on a large cohort a small gap is
+    clear too, but more epochs can close it.
+    """
+    if len(outputs) == 1:
+        return []
+    fits = {name: target.calibrate(own, labels, linear=True) for name, own in outputs.items()}
+    losses = {name: fit.losses for name, fit in fits.items() if fit.losses is not None}
+    best = min(losses.values(), key=np.mean)
+    return [
+        name
+        for name, loss in losses.items()
+        if _clearly_worse(loss, best) and loss.mean() > DROPPED_ABOVE * best.mean()
+    ]
+
+
+def by_case(outputs: Iterable[Mapping[int, list[float]]], cases: Sequence[int]) -> Floats:
+    """Return each case's outputs, averaged over the members that validated on it."""
+    found = defaultdict(list)
+    for member in outputs:
+        for case, values in member.items():
+            found[case].append(values)
+    return np.array([np.mean(found[case], 0) for case in cases])
+
+
+def _clearly_worse(losses: Floats, best: Floats) -> bool:
+    gaps = losses - best
+    return bool(gaps.mean() > 2 * gaps.std() / np.sqrt(len(gaps)))

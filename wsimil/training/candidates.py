@@ -6,6 +6,7 @@ from typing import Any
 
 from wsimil.errors import InputError, some, suggestion
 from wsimil.models import NETWORKS
+from wsimil.models.bag_model import BagModel
 from wsimil.settings import Architecture
 
 
@@ -22,6 +23,15 @@ class Candidate:
     def linear(self) -> bool:
         """Whether the network gives logits: see `BagModel.linear`."""
         return bool(getattr(NETWORKS[self.network], "linear", True))
+
+    @property
+    def short_lists(self) -> bool:
+        """Whether the network can train on short lists: see `BagModel.short_lists`."""
+        return bool(getattr(NETWORKS[self.network], "short_lists", False))
+
+    def make(self, features: int, outputs: int) -> BagModel:
+        """Return the network, with random weights."""
+        return NETWORKS[self.network](features, outputs, **self.options)
 
 
 _SHALLOW = {"widths": (256,), "dropout": 0.25}

@@ -1,7 +1,6 @@
 """Which members a cross-validation needs, and how they become one model."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from wsimil.arrays import Floats
 from wsimil.cohort.plan import Plan
 from wsimil.cohort.splits import Fold
 from wsimil.errors import WsimilError
@@ -21,9 +19,12 @@ from wsimil.recipe import Recipe
 from wsimil.settings import Fitting, Splitting
 from wsimil.store.bag_set import BagSet
 from wsimil.store.moments import Moments
-from wsimil.training.blending import Blend, blend
+from wsimil.targets.scored import Labels
+from wsimil.training.blending import Blend, blend, by_case
 from wsimil.training.candidates import Candidate
-from wsimil.training.inner_split import InnerSplit
+from wsimil.training.costs import USUAL_LAYERS, FoldCost, fold_costs
+from wsimil.training.tasks import Cases
+from wsimil.training.workspace import MemberId, Workspace
 from wsimil.warning import WarningRecord
 
 
@@ -45,6 +46,8 @@ class TrainedFold:
     blend: Blend
     members: list[MemberRecord]
     curves: list[LearningCurve]
+    dropped: list[str]
+    """The candidates that were far behind after a few epochs, and were trained no further."""
 
     @property
     def thresholds(self) -> list[float]:
@@ -99,29 +102,61 @@ class CrossValidation:
         """Pool the slides' feature moments by case."""
         return [Moments.pooled([moments[s] for s in case.slides]) for case in self.plan.cases]
 
-    def unfinished_splits(self, moments: Mapping[str, Moments]) -> dict[str, InnerSplit]:
-        """Return the inner splits that lack a member, by a name for the log."""
-        cases, by_case, splits = self.plan.cases, self.case_moments(moments), {}
-        for number, fold in enumerate(self.plan.folds):
-            for inner, (train, val) in enumerate(fold.members):
-                files = {
-                    self.out / self._member_file(number, inner, name): candidate
-                    for name, candidate in self.candidates.items()
-                }
-                if all(map(member_notes, files)):
-                    continue
-                splits[f"fold {fold.name}, member {inner}"] = InnerSplit(
-                    store=self.features.store,
-                    encoder=self.features.encoder.name,
-                    target=self.plan.target,
-                    train={index: cases[index] for index in train},
-                    val={index: cases[index] for index in val},
-                    moments=Moments.pooled([by_case[index] for index in train]),
-                    files=files,
-                    fitting=self.fitting,
-                    seed=(self.splitting.seed, number, inner),
-                )
-        return splits
+    @property
+    def workspace(self) -> Workspace:
+        return Workspace(folder=self.out / "members" / f"{self.key}-unfinished")
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        """The number of tiles of each case."""
+        bags = self.features.bags
+        return [sum(len(bags[slide]) for slide in case.slides) for case in self.plan.cases]
+
+    @cached_property
+    def costs(self) -> list[FoldCost]:
+        """Each fold's time and memory, and whether it trains on short lists."""
+        candidates = self.candidates.values()
+        whole = self.fitting.whole_bags or self.fitting.sample_tiles is not None
+        return fold_costs(
+            self.plan.folds,
+            self.sizes,
+            strata=len(self.plan.target.strata),
+            width=self.features.encoder.width,
+            layers=max((each.options.get("widths", USUAL_LAYERS) for each in candidates), key=sum),
+            epochs=self.fitting.epochs,
+            whole_bags=whole or not all(each.short_lists for each in candidates),
+        )
+
+    def cases(self, indices: Iterable[int]) -> Cases:
+        """Return some cases, in a form that can be handed to a worker."""
+        return Cases(
+            store=self.features.store,
+            encoder=self.features.encoder.name,
+            by_index={index: self.plan.cases[index] for index in indices},
+        )
+
+    def members(self, fold: int, candidates: Iterable[str]) -> list[MemberId]:
+        """Return a fold's members of some candidates."""
+        splits = range(len(self.plan.folds[fold].members))
+        return [MemberId(fold=fold, split=s, candidate=name) for name in candidates for s in splits]
+
+    def member_file(self, member: MemberId) -> str:
+        """Return where a finished member is saved, relative to the model's folder."""
+        return f"members/{self.key}/{member}.safetensors"
+
+    def is_saved(self, member: MemberId) -> bool:
+        return member_notes(self.out / self.member_file(member)) is not None
+
+    def contenders(self, fold: int) -> list[str]:
+        """Return a fold's candidates, but for those that a saved member records as dropped."""
+        files = (self.out / self.member_file(m) for m in self.members(fold, self.candidates))
+        dropped = next(filter(None, map(member_notes, files)), {}).get("dropped", [])
+        return [name for name in self.candidates if name not in dropped]
+
+    def validation(self, fold: int) -> tuple[list[int], Labels]:
+        """Return the cases that any member of a fold validates on, and their labels."""
+        cases = sorted({index for _, val in self.plan.folds[fold].members for index in val})
+        return cases, np.array([self.plan.cases[index].label for index in cases])
 
     def blend_folds(self) -> list[TrainedFold]:
         """Choose and calibrate each fold's ensemble, once all members are trained."""
@@ -167,9 +202,6 @@ class CrossValidation:
             familiar_limit=distribution.limit,
         )
 
-    def _member_file(self, fold: int, inner: int, candidate: str) -> str:
-        return f"members/{self.key}/fold{fold}-{inner}-{candidate}.safetensors"
-
     def _notes(self, file: str) -> dict[str, Any]:
         if (notes := member_notes(self.out / file)) is None:
             raise WsimilError(f"{self.out / file} was lost or damaged during training. Run again.")
@@ -177,15 +209,19 @@ class CrossValidation:
 
     def _blend(self, number: int, fold: Fold) -> TrainedFold:
         files = {
-            name: [self._member_file(number, inner, name) for inner in range(len(fold.members))]
-            for name in self.candidates
+            name: [self.member_file(member) for member in self.members(number, [name])]
+            for name in self.contenders(number)
         }
         notes = {file: self._notes(file) for name in files for file in files[name]}
-        val = sorted({index for _, part in fold.members for index in part})
+        outputs = {
+            file: {int(case): values for case, values in each["logits"].items()}
+            for file, each in notes.items()
+        }
+        val, labels = self.validation(number)
         chosen = blend(
             self.plan.target,
-            {name: _validation_outputs([notes[f] for f in files[name]], val) for name in files},
-            np.array([self.plan.cases[index].label for index in val]),
+            {name: by_case((outputs[file] for file in files[name]), val) for name in files},
+            labels,
             linear=all(candidate.linear for candidate in self.candidates.values()),
         )
         kept = [(name, file) for name in chosen.weights for file in files[name]]
@@ -211,13 +247,5 @@ class CrossValidation:
             )
             for name, file in kept
         ]
-        return TrainedFold(fold=fold, blend=chosen, members=members, curves=curves)
-
-
-def _validation_outputs(notes: Sequence[Mapping[str, Any]], cases: Sequence[int]) -> Floats:
-    """Return each case's outputs, averaged over the members that validated on it."""
-    by_case = defaultdict(list)
-    for member in notes:
-        for case, outputs in member["logits"].items():
-            by_case[int(case)].append(outputs)
-    return np.array([np.mean(by_case[case], 0) for case in cases])
+        dropped = [name for name in self.candidates if name not in files]
+        return TrainedFold(fold=fold, blend=chosen, members=members, curves=curves, dropped=dropped)

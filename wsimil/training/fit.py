@@ -2,23 +2,22 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from wsimil.errors import WsimilError
-from wsimil.models import NETWORKS
 from wsimil.models.bag_model import BagModel, BagOutputs
 from wsimil.settings import Fitting
-from wsimil.store.tensors import Loaded, pieces
 from wsimil.targets.target import Label, Target
 from wsimil.training.candidates import Candidate
-from wsimil.training.feeding import Feeder
-from wsimil.training.witness import shortlist, witness_filters
+from wsimil.training.feeding import Feeder, Tiles, upload
+from wsimil.training.noise import Noise
+from wsimil.training.witness import strong_filters, witness_and_others
 
 WEIGHT_DECAY = 0.05
 _PATIENCE = 6
@@ -28,67 +27,51 @@ _STEPS_AN_EPOCH = 32
 _MOST_BAGS_A_STEP = 16
 _AVERAGED_EPOCHS = 3
 _WARM_UP_EPOCHS = 3
-_NOISE_VALUES = 2**21
+
+Tick = Callable[[], None]
+Draw = Callable[[int, Tiles, np.random.Generator], Tiles]
 
 
-def run_step(network: BagModel, bags: list[Loaded]) -> BagOutputs:
+def run_step(network: BagModel, bags: list[Tiles]) -> BagOutputs:
     """Run a step's bags through a network: small ones padded to a batch, a large one in chunks."""
-    if not isinstance(bags[0], Tensor):
-        return network.run_chunks(bags[0])
-    whole = [bag for bag in bags if isinstance(bag, Tensor)]
-    if len(whole) == 1:
-        return network.run(whole[0][None])
-    x = pad_sequence(whole, batch_first=True)
-    sizes = torch.tensor([len(bag) for bag in whole], device=x.device)
-    mask = torch.arange(x.shape[1], device=x.device) < sizes[:, None]
-    return network.run(x, mask)
+    first = bags[0]
+    if not isinstance(first.rows, Tensor):
+        return network.run_chunks(first.rows)
+    if len(bags) == 1 and first.weights is None:
+        return network.run(first.rows[None])
+    x = pad_sequence([bag.rows for bag in bags if isinstance(bag.rows, Tensor)], batch_first=True)
+    mask = np.zeros(x.shape[:2], bool if first.weights is None else np.float32)
+    for row, bag in zip(mask, bags, strict=True):
+        row[: len(bag.rows)] = 1 if bag.weights is None else bag.weights
+    return network.run(x, upload(mask, x.device))
 
 
-class _Noise:
-    """Gaussian noise, cut from one long draw: fresh numbers cost more than the network."""
+@dataclass(kw_only=True)
+class History:
+    """How a member's training has gone so far."""
 
-    def __init__(self, strength: float, width: int, rng: np.random.Generator) -> None:
-        self._strength, self._rng = strength, rng
-        self._rows = max(1, _NOISE_VALUES // (2 * width))
-        self._draw = strength * torch.randn(2 * self._rows * width)
+    train_loss: list[float] = field(default_factory=list)
+    val_loss: list[float] = field(default_factory=list)
+    epoch: int = 0
+    """The best one, counted from 1."""
+    outputs: list[list[float]] = field(default_factory=list)
+    """The best epoch's, for each validation case."""
+    steps: int = 0
+    """Since the running average began."""
+    stopped: bool = False
 
-    def __call__(self, bag: Loaded) -> Loaded:
-        if not self._strength:
-            return bag
-        if isinstance(bag, Tensor):
-            return self._add(lambda: bag, self._seed())
-        # A chunk is loaded again for the backward pass, and must then get the same noise.
-        return [partial(self._add, load, self._seed()) for load in bag]
-
-    def _seed(self) -> int:
-        return int(self._rng.integers(2**31))
-
-    def _add(self, load: Callable[[], Tensor], seed: int) -> Tensor:
-        x = load()
-        self._draw = self._draw.to(x)
-        noisy = torch.empty_like(x)
-        for index, (rows, out) in enumerate(
-            zip(x.split(self._rows), noisy.split(self._rows), strict=True)
-        ):
-            start = (seed * (2 * index + 1)) % (len(self._draw) // 2)
-            torch.add(rows, self._draw[start : start + rows.numel()].view_as(rows), out=out)
-        return noisy
-
-
-def _sampled(bag: Loaded, size: int, most: int | None, rng: np.random.Generator) -> Loaded:
-    if most is None or size <= most:
-        return bag
-    chosen = np.zeros(size, bool)
-    chosen[rng.choice(size, most, replace=False)] = True
-    parts, start = [], 0
-    for rows in pieces(bag):
-        parts.append(rows[torch.from_numpy(chosen[start : start + len(rows)])])
-        start += len(rows)
-    return torch.cat(parts)
+    def member_notes(self, outputs: dict[int, list[float]]) -> dict[str, Any]:
+        """Return the notes for the member's file, given each validation case's outputs."""
+        return {
+            "train_loss": self.train_loss,
+            "val_loss": self.val_loss,
+            "epoch": self.epoch,
+            "logits": {str(case): values for case, values in outputs.items()},
+        }
 
 
 class Trainer:
-    """A network in training, and the running average of its weights, which is what is kept."""
+    """A network in training, the running average of its weights, and the best such average."""
 
     def __init__(
         self,
@@ -101,59 +84,70 @@ class Trainer:
         seed: int,
     ) -> None:
         torch.manual_seed(seed)
-        self._rng = np.random.default_rng(seed)
-        self._feeder, self._fitting = feeder, fitting
-        self._target, self._strata = target, [target.stratum(label) for label in labels]
+        self.rng, self.history = np.random.default_rng(seed), History()
+        self._feeder, self._target, self._fitting = feeder, target, fitting
         self._labels = torch.tensor(labels, device=feeder.device)
-        make = NETWORKS[candidate.network]
-        self.network: BagModel = make(len(feeder.mean), len(target.outputs), **candidate.options)
-        self.network.to(feeder.device)
+        self.network = candidate.make(feeder.width, len(target.outputs)).to(feeder.device)
         self.average = copy.deepcopy(self.network).eval().requires_grad_(False)
-        self._noise = _Noise(candidate.noise, len(feeder.mean), self._rng)
+        self.best = copy.deepcopy(self.average)
+        self._noise = Noise(candidate.noise, feeder.width, feeder.device)
         self._weights = list[Tensor](self.network.parameters())
         self._averages = list[Tensor](self.average.parameters())
         self._optimiser = torch.optim.AdamW(
             self._weights, fitting.learning_rate, weight_decay=WEIGHT_DECAY, fused=True
         )
-        self._steps = 0
 
-    def start_from_witnesses(self, cases: Sequence[int], tick: Callable[[], None]) -> None:
-        """Point the first layer's units along the witness filters, and warm up on shortlists.
+    def start_from_witnesses(self, filters: Tensor, cases: Sequence[int], tick: Tick) -> None:
+        """Point the first layer's units along the witness filters, and warm up on a few tiles.
 
         On a few tiles with the witness among them, attention learns where to look.
         """
-        filters = witness_filters(self._feeder, cases, self._strata, rng=self._rng, tick=tick)
         weight = self.network.get_parameter("trunk.layers.0.weight").data
         gains = 0.5 * torch.randn(len(weight), 1).abs().to(weight)
         weight.mul_(0.1).add_(gains * filters[torch.arange(len(weight)) % len(filters)])
         for head in self.network.get_submodule("classifiers").parameters():
             head.data.zero_()  # a random head would start out confident, and wrong half the time
+        strong = strong_filters(filters)
         for _ in range(_WARM_UP_EPOCHS):
-            self.epoch(cases, tick, lambda bag, _: shortlist(bag, filters, self._rng))
-        self._steps = 0  # the average begins anew
+            self.epoch(cases, tick, lambda _, bag, rng: witness_and_others(bag.rows, strong, rng))
+        self.history.steps = 0
 
-    def epoch(
-        self,
-        cases: Sequence[int],
-        tick: Callable[[], None],
-        view: Callable[[Loaded, int], Loaded] | None = None,
-    ) -> float:
-        """Train on every case once, and return the mean loss. `view` picks from a bag of a size."""
-        view = view or partial(_sampled, most=self._fitting.sample_tiles, rng=self._rng)
+    def fit(self, train: Sequence[int], val: Sequence[int], until: int, tick: Tick) -> None:
+        """Train up to epoch `until`, or until the validation loss has stopped falling."""
+        history, lowest = self.history, np.inf
+        if history.epoch:  # the validation cases' short lists have changed since the best epoch
+            lowest, history.outputs = self.validate(self.best, val, tick)
+        while not history.stopped and len(history.val_loss) < until:
+            history.train_loss.append(self.epoch(train, tick))
+            loss, outputs = self.validate(self.average, val, tick)
+            history.val_loss.append(loss)
+            if not np.isfinite([loss, history.train_loss[-1]]).all():
+                raise WsimilError("the loss is not finite. Lower --learning-rate.")
+            epoch = len(history.val_loss)
+            if loss < lowest - _LEAST_GAIN / len(val):
+                self.best.load_state_dict(self.average.state_dict())
+                lowest, history.epoch, history.outputs = loss, epoch, outputs
+            history.stopped = epoch - history.epoch >= _PATIENCE or epoch >= self._fitting.epochs
+
+    def epoch(self, cases: Sequence[int], tick: Tick, draw: Draw | None = None) -> float:
+        """Train on every case once, and return the mean loss. No step waits for the device."""
+        draw, device = draw or self._feeder.draw, self._feeder.device
         most = int(np.clip(len(cases) // _STEPS_AN_EPOCH, 1, _MOST_BAGS_A_STEP))
-        steps = self._feeder.steps(cases, most, self._rng)
-        weights = self._target.case_weights(self._labels, cases)
-        total = torch.zeros((), device=self._feeder.device)
+        steps = self._feeder.steps(cases, most, self.rng)
+        case_weights = self._target.case_weights(self._labels, cases)
+        total = torch.zeros((), device=device)
         for step, bags in self._feeder.stream(steps):
-            seen = map(view, bags, self._feeder.sizes[step])
-            result = run_step(self.network, [self._noise(bag) for bag in seen])
-            losses = self._target.loss(self.network, result.outputs, self._labels[step])
-            loss = (losses + result.extra_loss) @ weights[step]
+            drawn = (draw(case, bag, self.rng) for case, bag in zip(step, bags, strict=True))
+            noisy = [Tiles(self._noise(rows, self.rng), weights) for rows, weights in drawn]
+            index = upload(np.array(step), device)
+            result = run_step(self.network, noisy)
+            losses = self._target.loss(self.network, result.outputs, self._labels[index])
+            loss = (losses + result.extra_loss) @ case_weights[index]
             self._optimiser.zero_grad()
             (loss / most).backward()
             self._optimiser.step()
-            self._steps += 1
-            rate = max(3 / (self._steps + 2), 1 / (_AVERAGED_EPOCHS * len(steps)))
+            self.history.steps += 1
+            rate = max(3 / (self.history.steps + 2), 1 / (_AVERAGED_EPOCHS * len(steps)))
             with torch.no_grad():
                 torch._foreach_lerp_(self._averages, self._weights, rate)
             total += loss.detach()
@@ -161,39 +155,51 @@ class Trainer:
         return float(total) / len(cases)
 
     @torch.no_grad()
-    def validate(self, cases: Sequence[int], tick: Callable[[], None]) -> tuple[float, Tensor]:
-        """Return the averaged network's weighted loss, and its outputs, (cases, C)."""
+    def validate(
+        self, network: BagModel, cases: Sequence[int], tick: Tick
+    ) -> tuple[float, list[list[float]]]:
+        """Return a network's weighted loss, and its outputs for each case."""
         outputs: dict[int, Tensor] = {}
         steps = self._feeder.steps(cases, _MOST_BAGS_A_STEP, np.random.default_rng(0))
         for step, bags in self._feeder.stream(steps):
-            outputs |= dict(zip(step, run_step(self.average, bags).outputs, strict=True))
+            outputs |= dict(zip(step, run_step(network, bags).outputs, strict=True))
             tick()
         stacked = torch.stack([outputs[case] for case in cases])
-        losses = self._target.validation_loss(self.average, stacked, self._labels[list(cases)])
+        losses = self._target.validation_loss(network, stacked, self._labels[list(cases)])
         loss = losses @ self._target.case_weights(self._labels, cases)[list(cases)] / len(cases)
-        return float(loss), stacked.mean(1)
+        return float(loss), stacked.mean(1).tolist()
+
+    def _networks(self) -> nn.ModuleDict:
+        return nn.ModuleDict({"network": self.network, "average": self.average, "best": self.best})
+
+    def state(self) -> dict[str, Tensor]:
+        """Return the tensors that, with the history, let training go on elsewhere."""
+        moments = {
+            f"optimiser.{index}.{name}": value
+            for index, values in self._optimiser.state_dict()["state"].items()
+            for name, value in values.items()
+        }
+        return self._networks().state_dict() | moments
+
+    def restore(self, state: dict[str, Tensor], history: History) -> None:
+        """Go on from an earlier `state`."""
+        weights, optimiser = {}, self._optimiser.state_dict()
+        for key, value in state.items():
+            if key.startswith("optimiser."):
+                _, index, name = key.split(".")
+                optimiser["state"].setdefault(int(index), {})[name] = value
+            else:
+                weights[key] = value
+        self._networks().load_state_dict(weights)
+        self._optimiser.load_state_dict(optimiser)
+        self.history = history
 
 
-def fit(
-    trainer: Trainer,
-    train: Sequence[int],
-    val: Sequence[int],
-    *,
-    epochs: int,
-    tick: Callable[[], None],
-) -> tuple[BagModel, dict[str, Any]]:
-    """Return the network of the best epoch, and notes: its validation logits and the curves."""
-    notes: dict[str, Any] = {"train_loss": [], "val_loss": []}
-    best, lowest = trainer.average, np.inf
-    for epoch in range(epochs):
-        notes["train_loss"].append(trainer.epoch(train, tick))
-        loss, logits = trainer.validate(val, tick)
-        notes["val_loss"].append(loss)
-        if not np.isfinite([loss, notes["train_loss"][-1]]).all():
-            raise WsimilError("the loss is not finite. Lower --learning-rate.")
-        if loss < lowest - _LEAST_GAIN / len(val):
-            best, lowest = copy.deepcopy(trainer.average), loss
-            notes |= {"epoch": epoch + 1, "logits": logits.tolist()}
-        elif epoch + 1 - notes["epoch"] >= _PATIENCE:
-            break
-    return best, notes
+def restored(
+    network: BagModel, state: dict[str, Tensor], part: Literal["average", "best"]
+) -> BagModel:
+    """Give a network the weights of one part of a trainer's state, and set it to evaluate."""
+    prefix = f"{part}."
+    weights = {key.removeprefix(prefix): w for key, w in state.items() if key.startswith(prefix)}
+    network.load_state_dict(weights)
+    return network.eval()

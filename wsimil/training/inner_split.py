@@ -1,59 +1,75 @@
-"""Train every candidate network on one inner split, loading the bags once."""
+"""Train every candidate network on the whole bags of one inner split, loading the bags once."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
-import numpy as np
+import torch
 
-from wsimil.cohort.cohort import Case
-from wsimil.outputs.members import member_notes, save_member
+from wsimil.outputs.members import save_member
 from wsimil.settings import Fitting
 from wsimil.store.moments import Moments
-from wsimil.store.store import Store
 from wsimil.targets.target import Target
 from wsimil.training.candidates import Candidate
-from wsimil.training.feeding import Feeder
-from wsimil.training.fit import Trainer, fit
+from wsimil.training.costs import USUAL_EPOCHS, FoldCost
+from wsimil.training.feeding import WholeBags
+from wsimil.training.fit import Trainer
+from wsimil.training.tasks import Cases, Worker
+from wsimil.training.witness import witness_filters
 
 
 @dataclass(frozen=True, kw_only=True)
 class InnerSplit:
-    """Training and validation cases, by their index in the cohort. It holds no test case."""
+    """Training and validation cases. It holds no test case."""
 
-    store: Store
-    encoder: str
+    train: Cases
+    val: Cases
     target: Target
-    train: dict[int, Case]
-    val: dict[int, Case]
     moments: Moments
     """The feature moments of the training cases alone."""
     files: dict[Path, Candidate]
-    """Where each candidate's member is saved."""
+    """The members that are missing, by where they are to be saved."""
     fitting: Fitting
-    seed: tuple[int, ...]
+    cost: FoldCost
+    seed: int
 
-    def fit_missing(self, *, device: str, memory: int, progress: Callable[[float], None]) -> None:
-        """Fit and save the candidates that have no file yet. `progress` gets the share done."""
-        cases = [*self.train.values(), *self.val.values()]
-        bags = [[self.store.bag(slide, self.encoder) for slide in case.slides] for case in cases]
-        feeder = Feeder(bags, self.moments, device, memory)
-        train, val = range(len(self.train)), range(len(self.train), len(cases))
-        for done, (path, candidate) in enumerate(self.files.items()):
-            if member_notes(path) is not None:
-                continue
-            tick = partial(progress, done / len(self.files))
-            trainer = Trainer(
-                candidate=candidate,
-                feeder=feeder,
-                target=self.target,
-                labels=[case.label for case in cases],
-                fitting=self.fitting,
-                seed=int(np.random.SeedSequence(self.seed).generate_state(1)[0]),
-            )
-            if candidate.start == "witness":
-                trainer.start_from_witnesses(train, tick)
-            network, notes = fit(trainer, train, val, epochs=self.fitting.epochs, tick=tick)
-            notes["logits"] = dict(zip(map(str, self.val), notes["logits"], strict=True))
-            save_member(path, network, mean=feeder.mean, std=feeder.std, notes=notes)
+    def run(self, worker: Worker) -> None:
+        """Fit and save the members."""
+        if worker.device == "cuda":
+            torch.cuda.empty_cache()
+            room = torch.cuda.mem_get_info()[0] // 2 - self.cost.working_bytes
+        else:
+            room = self.cost.spare_bytes(worker.memory)
+        feeder = WholeBags(
+            [part.bags(index) for part in (self.train, self.val) for index in part.by_index],
+            self.moments,
+            device=worker.device,
+            room=room,
+            sample_tiles=self.fitting.sample_tiles,
+        )
+        for position, path in enumerate(self.files):
+            self._fit(path, feeder, worker, position)
+
+    def _fit(self, path: Path, feeder: WholeBags, worker: Worker, position: int) -> None:
+        cases = [*self.train.by_index.values(), *self.val.by_index.values()]
+        train, val = range(len(self.train.by_index)), range(len(self.train.by_index), len(cases))
+        trainer = Trainer(
+            candidate=self.files[path],
+            feeder=feeder,
+            target=self.target,
+            labels=[case.label for case in cases],
+            fitting=self.fitting,
+            seed=self.seed,
+        )
+
+        def tick() -> None:
+            share = len(trainer.history.val_loss) / min(self.fitting.epochs, USUAL_EPOCHS)
+            worker.progress((position + min(share, 1)) / len(self.files))
+
+        if self.files[path].start == "witness":
+            strata = {case: cases[case].stratum for case in train}
+            filters = witness_filters(feeder, strata, trainer.rng, tick)
+            trainer.start_from_witnesses(filters, train, tick)
+        trainer.fit(train, val, self.fitting.epochs, tick)
+        outputs = dict(zip(self.val.by_index, trainer.history.outputs, strict=True))
+        notes = trainer.history.member_notes(outputs)
+        save_member(path, trainer.best, mean=feeder.mean, std=feeder.std, notes=notes)
