@@ -44,8 +44,8 @@ def test_a_short_list_gives_nearly_the_whole_bags_output_and_a_sample_does_not(n
     maker = listed(bag, network, 1000)
     feeder = ShortLists([ShortList.of(maker.top["own"], maker.sample, len(bag))], "cpu")
     assert feeder.load(0).weights.sum() == pytest.approx(len(bag))
-    assert_close(maker.sample.rows, bag[maker.sample.index])
-    assert_close(maker.top["own"].rows, bag[maker.top["own"].index])
+    assert_close(maker.sample.rows, bag[maker.sample.places])
+    assert_close(maker.top["own"].rows, bag[maker.top["own"].places])
     whole = network.run(bag[None]).outputs
     assert_close(run_step(network, [feeder.load(0)]).outputs, whole, atol=0.03, rtol=0.01)
     if name == "minet" and not options:

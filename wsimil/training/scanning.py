@@ -53,7 +53,7 @@ class ScanCases:
             for fold, maker in makers.items():
                 tensors = {"size": torch.tensor(size)}
                 for name, listed in {_SAMPLE: maker.sample, **maker.top}.items():
-                    tensors |= {f"{name}.index": listed.index, f"{name}.rows": listed.rows.half()}
+                    tensors |= {f"{name}.places": listed.places, f"{name}.rows": listed.rows.half()}
                 write_tensors(self.workspace.lists_of(case, fold, self.round), tensors)
 
     def _pickers(self, fold: int, start: FoldStart) -> dict[str, Picker]:
@@ -73,7 +73,7 @@ def read_list(workspace: Workspace, member: MemberId, case: int, round_: int) ->
     """Return a member's short list of a case."""
     tensors = workspace.read_tensors(workspace.lists_of(case, member.fold, round_))
     top, sample = (
-        Listed(tensors[f"{name}.index"], tensors[f"{name}.rows"])
+        Listed(tensors[f"{name}.places"], tensors[f"{name}.rows"])
         for name in (_list_name(member, round_), _SAMPLE)
     )
     return ShortList.of(top, sample, int(tensors["size"]))

@@ -20,8 +20,8 @@ Picker = Callable[[Tensor], Tensor]
 class Listed(NamedTuple):
     """Some tiles of a bag."""
 
-    index: Tensor
-    """Their rows in the bag."""
+    places: Tensor
+    """Their row numbers in the bag."""
     rows: Tensor
     """Their projected features."""
 
@@ -35,7 +35,8 @@ def picker(filters: Tensor, network: Network | None) -> Picker:
         picks = [(strong @ rows.T).topk(min(each, len(rows))).indices.flatten()]
         if network:
             picks.append(network.relevance(rows[None])[0].topk(min(TOP_TILES, len(rows))).indices)
-        return torch.cat(picks).unique()
+        distinct: Tensor = torch.cat(picks).unique()
+        return distinct
 
     return pick
 
@@ -59,7 +60,7 @@ class ListMaker:
             if name in self.top:
                 both = Listed(*map(torch.cat, zip(self.top[name], top, strict=True)))
                 picked = pick(both.rows)
-                top = Listed(both.index[picked], both.rows[picked])
+                top = Listed(both.places[picked], both.rows[picked])
             self.top[name] = top
         self._start += len(rows)
 
@@ -78,7 +79,7 @@ class ShortList(NamedTuple):
 
     @classmethod
     def of(cls, top: Listed, sample: Listed, size: int) -> "ShortList":
-        others = sample.rows[~torch.isin(sample.index, top.index)]
+        others = sample.rows[~torch.isin(sample.places, top.places)]
         return cls(torch.cat([top.rows, others]), len(top.rows), size)
 
     def weights(self, others: int) -> NDArray[np.float32]:

@@ -152,16 +152,17 @@ def _probe(
 
 def _signature(bags: list[Tensor], probes: _Probes, among: Flags) -> tuple[Tensor, Tensor]:
     """Return a unit vector that only one class's bags have a tile along, and by what margin."""
-    usable, own = among[probes.origins], probes.own & among
+    inside = np.flatnonzero(probes.own & among)
+    own, rest = torch.from_numpy(inside), torch.from_numpy(among & ~probes.own)
+    usable = torch.from_numpy(among[probes.origins])
     tiles, responses = probes.tiles[usable], probes.responses[:, usable]
     # The gap is measured in spreads. Otherwise a rare and extreme kind of tile, which a few of the
     # class's bags have by chance, outweighs the one that they all have.
-    level, others = responses[own].nanmean(0), responses[among & ~own]
+    level, others = responses[own].nanmean(0), responses[rest]
     variance = (responses[own] - level).square().nanmean(0) + others.var(0, correction=0)
     contrast = ((level - others.mean(0)) / variance.sqrt().clamp(min=1e-3)).nan_to_num()
     top = contrast.argsort(descending=True, stable=True)[:_AVERAGED]
     signature = tiles[top].mean(0)
-    inside = [bags[i] for i in np.flatnonzero(own)]
     for _ in range(_ROUNDS):
-        signature = torch.stack([bag[(bag @ signature).argmax()] for bag in inside]).mean(0)
+        signature = torch.stack([bags[i][(bags[i] @ signature).argmax()] for i in inside]).mean(0)
     return torch.nn.functional.normalize(signature, dim=0), contrast[top].mean()
