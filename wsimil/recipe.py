@@ -10,7 +10,7 @@ from wsimil.files import Record
 from wsimil.settings import Inference, Settings, Tiling, Tissue
 from wsimil.warning import WarningKind, WarningRecord, warning
 
-TISSUE_RULES = 1
+TISSUE_RULES = 2
 """Version of tissue detection. Raise it when a slide would get other tiles."""
 PIXEL_RULES = 2
 """Version of tile reading. Version 1 interpolated a tile whose corner lay between pixels."""

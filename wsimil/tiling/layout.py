@@ -13,15 +13,19 @@ from shapely.geometry.base import BaseGeometry
 from wsimil import limits
 from wsimil.errors import SlideError
 from wsimil.geometry import Coords, Frame, Level0Px, Mask, Pixels, lay_grid, tile_edge
+from wsimil.recipe import TISSUE_RULES
 from wsimil.settings import Tiling, Tissue
 from wsimil.slides.annotations import centres_inside
 from wsimil.slides.picture import read_picture
 from wsimil.slides.reader import SlideReader
 from wsimil.slides.tiles import tile_level
+from wsimil.tiling import tissue_v1
 from wsimil.tiling.tissue import MPP, find_tissue, why_not_stained
 
 _MOST_ENLARGED = 1.5
+_DETECTORS = {1: tissue_v1.find_tissue, 2: find_tissue}
 _MOST_PEN = 0.2
+_MOST_LEFT_OUT = 1 / 3
 _PREVIEW_PX = 1400
 _LINE_PX = 4
 _OUTLINE = (0, 110, 40)
@@ -74,9 +78,18 @@ def lay_tiles(
     rules: Tissue,
     *,
     regions: BaseGeometry | None = None,
+    rules_version: int = TISSUE_RULES,
     tick: Callable[[], None] = lambda: None,
 ) -> Layout:
-    """Find the tissue of a slide whose level 0 has `mpp`, and cover it. There may be no tiles."""
+    """Find the tissue of a slide whose level 0 has `mpp`, and cover it. There may be no tiles.
+
+    An earlier `rules_version` gives the tiles that a model of that version was trained with.
+    """
+    if rules_version not in _DETECTORS:
+        raise SlideError(
+            f"{slide.path.name} cannot be tiled with version {rules_version} of tissue detection: "
+            f"this wsimil has versions 1 to {TISSUE_RULES}. Upgrade wsimil."
+        )
     edge = checked_edge(slide, mpp, tiling)
     frame = Frame.covering(slide.plane.scanned, max(1, MPP / mpp))
     pixels, corrupt = read_picture(slide, frame, tick)
@@ -84,12 +97,13 @@ def lay_tiles(
         raise SlideError(f"{slide.path.name} mostly cannot be decoded. Copy or scan it again.")
     if cause := why_not_stained(pixels):
         raise SlideError(f"{slide.path.name}: {cause}")
-    found = find_tissue(pixels, keep_pen=rules.keep_pen)
+    found = _DETECTORS[rules_version](pixels, keep_pen=rules.keep_pen)
     grid = lay_grid(slide.plane.scanned, edge)
     # What cannot be seen gets tiles, so that embedding either reads them or counts them as corrupt.
     tissue, pen = (_shares(m, frame, grid, edge) for m in (found.tissue | corrupt, found.pen))
     kept = tissue + pen >= rules.min_tissue
-    filters = {"pen": (pen <= _MOST_PEN) & (tissue >= rules.min_tissue)}
+    clean = (pen <= _MOST_PEN) & (tissue >= rules.min_tissue)
+    filters = {"pen": clean}
     if regions is not None:
         filters["outside regions"] = centres_inside(regions, grid, edge)
     removed, warnings, stained = {"glass": int((~kept).sum())}, slide.warnings(), kept.sum()
@@ -98,6 +112,14 @@ def lay_tiles(
         kept &= passes
         if removed[reason] > stained / 2:
             warnings.append(f"{removed[reason]} of {stained} tiles removed as {reason}")
+    covered = _shares(found.not_glass, frame, grid, edge) > 0.5
+    left_out = int((covered & ~clean).sum())
+    if left_out > _MOST_LEFT_OUT * (left_out + clean.sum()) and removed["pen"] <= stained / 2:
+        warnings.append(
+            f"{left_out} tiles that are darker than the glass were left out as pen, dirt or "
+            f"shadow, and {clean.sum()} were taken for tissue. Look at its mask, and if "
+            "tissue is missing, try --keep-pen or a lower --min-tissue"
+        )
     return Layout(
         coords=grid[kept],
         edge=edge,

@@ -1,0 +1,174 @@
+"""Tell ink from stain by its smoothness, and by how its colour compares with the slide's tissue.
+
+Ink lies on the coverslip, out of focus, so it adds optical density but no grain. Roughness, which
+is grain over density, is therefore low under ink, and the same in pale and in dark tissue.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from wsimil.geometry import Mask
+from wsimil.tiling.appearance import Appearance
+from wsimil.tiling.morphology import (
+    connected_to,
+    dilate,
+    erode,
+    local_mean,
+    small_pieces,
+    spread,
+    strips,
+    wide_parts,
+)
+
+# Roughness, in thousandths. Most tissue has 50 to 200, and ink on bare glass under 20.
+_BARE_INK = 16
+_ROUGH = 45
+_INK_ON_TISSUE = 85
+
+_SMALLEST_STROKE = 30
+_SMALLEST_PLAIN_STROKE = 150
+"""For a stroke whose colour could be that of a stain."""
+_FRINGE = 10
+_COMMON_STAIN = 0.3
+"""A hue that covers this share of the rough area is one of the slide's stains."""
+_LEAST_TISSUE = 500
+"""The pixels needed to know the colours of a slide's tissue."""
+_LEVELS = 32
+"""Of each channel, in the histogram of colours."""
+
+
+class Hue(IntEnum):
+    """Families of colours. H&E is nearly all `PINK`, which includes purple."""
+
+    OTHER = 0
+    GREEN_OR_BLUE = 1
+    YELLOW = 2
+    RED = 3
+    BLACK = 4
+    PINK = 5
+
+
+_ROUGHEST_INK = {
+    Hue.GREEN_OR_BLUE: _INK_ON_TISSUE,
+    Hue.YELLOW: _INK_ON_TISSUE,
+    Hue.RED: _ROUGH,  # lower, to keep blood
+    Hue.BLACK: _ROUGH,  # lower, to keep pigment and crowded nuclei
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class InkEvidence:
+    """What is known of each pixel of a picture. It is filled in strip by strip."""
+
+    hue: NDArray[np.uint8]
+    colour: NDArray[np.uint16]
+    """The bin in the histogram of colours."""
+    roughness: NDArray[np.uint8]
+    dense: Mask
+    """Clearly darker than glass."""
+
+    @classmethod
+    def empty(cls, shape: tuple[int, ...]) -> "InkEvidence":
+        """Make room for a picture of this height and width."""
+        return cls(
+            hue=np.zeros(shape, np.uint8),
+            colour=np.zeros(shape, np.uint16),
+            roughness=np.zeros(shape, np.uint8),
+            dense=np.zeros(shape, bool),
+        )
+
+    def fill(self, rows: slice, strip: Appearance, inner: slice) -> None:
+        """Set some rows from the `inner` rows of a strip."""
+        bins = (strip.rgb[:, inner].clip(0, 255) * (_LEVELS / 256)).astype(np.uint16)
+        roughness = local_mean(strip.grain, 3) / (local_mean(strip.density, 7).clip(0) + 0.03)
+        self.hue[rows] = _hues(strip)[inner]
+        self.colour[rows] = (bins[0] * _LEVELS + bins[1]) * _LEVELS + bins[2]
+        self.roughness[rows] = (1000 * roughness[inner]).clip(0, 255)
+        self.dense[rows] = strip.density[inner] > 0.1
+
+
+def find_pen(evidence: InkEvidence) -> Mask:
+    """Find the certain cores of strokes, and follow them through colours that the tissue lacks."""
+    roughness, dense = evidence.roughness, evidence.dense
+    rough = erode(dense & (roughness > _ROUGH), 1)
+    cores, pen_coloured = _cores_by_hue(evidence, rough)
+    clean = rough & ~dilate(cores, 2 * _FRINGE)
+    if clean.sum() < _LEAST_TISSUE:
+        return _follow(cores, dense & (evidence.hue != Hue.PINK.value), roughness, pen_coloured)
+    in_tissue = _histogram(evidence.colour, clean)
+    foreign = dense & _rare(in_tissue)[evidence.colour]
+    cores |= _solid(foreign & (roughness < _BARE_INK), _SMALLEST_PLAIN_STROKE)
+    pen = _follow(cores, foreign, roughness, pen_coloured)
+    if not pen.any():
+        return pen
+    # Now that the ink's colours are known, its fainter and separate marks can be found.
+    inky = _blur(_histogram(evidence.colour, pen)) > _blur(in_tissue)
+    marks = _solid(foreign & inky[evidence.colour] & (roughness < _ROUGH), _SMALLEST_STROKE)
+    return pen | _follow(marks & ~pen, foreign, roughness, pen_coloured)
+
+
+def _follow(cores: Mask, foreign: Mask, roughness: NDArray[np.uint8], pen_coloured: Mask) -> Mask:
+    """Extend cores along smooth, foreign colours, and then a little into their blurred edges."""
+    if not cores.any():
+        return cores
+    strokes = connected_to(cores, cores | wide_parts(foreign & (roughness < _ROUGH), 1))
+    fringe = pen_coloured | (foreign & (roughness < _INK_ON_TISSUE))
+    return dilate(spread(spread(strokes, fringe, _FRINGE), foreign, 2), 1)
+
+
+def _solid(mask: Mask, area: int) -> Mask:
+    """Return the insides of a mask's pieces, without specks and thin lines."""
+    inside = erode(mask, 1)
+    return inside & ~small_pieces(inside, area)
+
+
+def _hues(strip: Appearance) -> NDArray[np.uint8]:
+    red, green, blue = strip.rgb
+    absorbs_red, absorbs_green, absorbs_blue = strip.absorbance
+    high = strip.rgb.max(0)
+    hue = np.zeros(red.shape, np.uint8)
+    hue[absorbs_green > np.maximum(absorbs_red, absorbs_blue)] = Hue.PINK
+    hue[(high < 65) | ((high < 170) & (strip.chroma < 22))] = Hue.BLACK
+    hue[(red > 2.1 * blue) & (red > 4.5 * green)] = Hue.RED
+    # Haematoxylin, eosin and DAB all absorb green at least as much as red, and little more blue.
+    hue[absorbs_blue - 1.9 * absorbs_green > 0.25] = Hue.YELLOW
+    navy = (blue - red > 45) & (red < 90) & (red < green + 12)
+    hue[navy | (absorbs_red - 1.25 * absorbs_green > 0.08)] = Hue.GREEN_OR_BLUE
+    return hue
+
+
+def _cores_by_hue(evidence: InkEvidence, rough: Mask) -> tuple[Mask, Mask]:
+    """Return where it is surely ink, and where it has a pen's hue that is not a stain's here."""
+    cores, pen_coloured = np.zeros_like(rough), np.zeros_like(rough)
+    for hue, roughest in _ROUGHEST_INK.items():
+        coloured = evidence.hue == hue.value
+        if (coloured & rough).sum() > max(_LEAST_TISSUE, _COMMON_STAIN * rough.sum()):
+            cores |= coloured & (evidence.roughness < _BARE_INK)
+        else:
+            cores |= coloured & (evidence.roughness < roughest)
+            pen_coloured |= coloured
+    return _solid(cores, _SMALLEST_STROKE), pen_coloured
+
+
+def _histogram(colour: NDArray[np.uint16], where: Mask) -> NDArray[np.float64]:
+    """Return the share of each colour among some pixels."""
+    counts = np.zeros(_LEVELS**3)
+    for rows in strips(len(colour)):
+        counts += np.bincount(colour[rows][where[rows]], minlength=len(counts))
+    return counts / where.sum()
+
+
+def _blur(histogram: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.asarray(ndimage.gaussian_filter(histogram.reshape((_LEVELS,) * 3), 0.7)).ravel()
+
+
+def _rare(histogram: NDArray[np.float64]) -> Mask:
+    """Return the least likely colours, which together hold 2 % of a histogram."""
+    likelihood = _blur(histogram)
+    order = np.argsort(likelihood)
+    limit = likelihood[order[np.searchsorted(histogram[order].cumsum(), 0.02)]]
+    return np.asarray(likelihood < limit)
