@@ -44,7 +44,7 @@ MARKS = {
     "slide-pen.png": lambda r, g, b: (g < 80) & (r > b + 50),
     "slide-scan.png": lambda r, g, b: b > r + 40,
     "slide_with_ink.jpeg": lambda r, g, b: (b > r + 25) & (g > r - 10),
-    "tcga-green-pen.png": lambda r, g, b: r < g + 10,
+    "tcga-green-pen.png": lambda r, g, b: (r < g + 10) & (r < 170),
     "tcga-red-pen.png": lambda r, g, b: (r > b + 50) & (b < g + 25),
     "wsi-blue-pen.png": lambda r, g, b: b > r + 30,
 }

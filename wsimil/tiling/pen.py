@@ -13,6 +13,7 @@ from scipy import ndimage
 
 from wsimil.geometry import Mask
 from wsimil.tiling.appearance import Appearance
+from wsimil.tiling.glass import WHITE
 from wsimil.tiling.morphology import (
     connected_to,
     dilate,
@@ -26,6 +27,7 @@ from wsimil.tiling.morphology import (
 
 # Roughness, in thousandths. Most tissue has 50 to 200, and ink on bare glass under 20.
 _BARE_INK = 16
+_SMOOTH = 32
 _ROUGH = 45
 _INK_ON_TISSUE = 85
 
@@ -39,6 +41,8 @@ _LEAST_TISSUE = 500
 """The pixels needed to know the colours of a slide's tissue."""
 _LEVELS = 32
 """Of each channel, in the histogram of colours."""
+_BIN_COLOURS = (np.indices((_LEVELS,) * 3).reshape(3, -1) + 0.5) * (256 / _LEVELS)
+_DARK = _BIN_COLOURS.min(0) < 170
 
 
 class Hue(IntEnum):
@@ -52,14 +56,6 @@ class Hue(IntEnum):
     PINK = 5
 
 
-_ROUGHEST_INK = {
-    Hue.GREEN_OR_BLUE: _INK_ON_TISSUE,
-    Hue.YELLOW: _INK_ON_TISSUE,
-    Hue.RED: _ROUGH,  # lower, to keep blood
-    Hue.BLACK: _ROUGH,  # lower, to keep pigment and crowded nuclei
-}
-
-
 @dataclass(frozen=True, kw_only=True)
 class InkEvidence:
     """What is known of each pixel of a picture. It is filled in strip by strip."""
@@ -68,6 +64,8 @@ class InkEvidence:
     colour: NDArray[np.uint16]
     """The bin in the histogram of colours."""
     roughness: NDArray[np.uint8]
+    visible: Mask
+    """A little darker than glass, on average."""
     dense: Mask
     """Clearly darker than glass."""
 
@@ -78,36 +76,51 @@ class InkEvidence:
             hue=np.zeros(shape, np.uint8),
             colour=np.zeros(shape, np.uint16),
             roughness=np.zeros(shape, np.uint8),
+            visible=np.zeros(shape, bool),
             dense=np.zeros(shape, bool),
         )
 
     def fill(self, rows: slice, strip: Appearance, inner: slice) -> None:
         """Set some rows from the `inner` rows of a strip."""
-        bins = (strip.rgb[:, inner].clip(0, 255) * (_LEVELS / 256)).astype(np.uint16)
-        roughness = local_mean(strip.grain, 3) / (local_mean(strip.density, 7).clip(0) + 0.03)
+        density = local_mean(strip.density, 7).clip(0)
+        roughness = local_mean(strip.grain, 3) / (density + 0.03)
         self.hue[rows] = _hues(strip)[inner]
-        self.colour[rows] = (bins[0] * _LEVELS + bins[1]) * _LEVELS + bins[2]
+        self.colour[rows] = _colour_bins(strip.rgb[:, inner])
         self.roughness[rows] = (1000 * roughness[inner]).clip(0, 255)
+        self.visible[rows] = density[inner] > 0.03
         self.dense[rows] = strip.density[inner] > 0.1
 
 
 def find_pen(evidence: InkEvidence) -> Mask:
     """Find the certain cores of strokes, and follow them through colours that the tissue lacks."""
     roughness, dense = evidence.roughness, evidence.dense
-    rough = erode(dense & (roughness > _ROUGH), 1)
-    cores, pen_coloured = _cores_by_hue(evidence, rough)
-    clean = rough & ~dilate(cores, 2 * _FRINGE)
+    cores, pen_coloured = _cores_by_hue(evidence)
+    clean = erode(evidence.visible & (roughness > _ROUGH), 3) & ~dilate(cores, 2 * _FRINGE)
     if clean.sum() < _LEAST_TISSUE:
         return _follow(cores, dense & (evidence.hue != Hue.PINK.value), roughness, pen_coloured)
     in_tissue = _histogram(evidence.colour, clean)
     foreign = dense & _rare(in_tissue)[evidence.colour]
-    cores |= _solid(foreign & (roughness < _BARE_INK), _SMALLEST_PLAIN_STROKE)
+    # Colloid and pools of blood are smooth too, but have tissue's colours and lie inside it.
+    bare = dense & (roughness < _BARE_INK)
+    plain = _solid(bare, _SMALLEST_PLAIN_STROKE)
+    if plain.any():
+        by_glass = dilate(wide_parts(~dense, _FRINGE), _FRINGE)
+        cores |= _solid(bare & foreign, _SMALLEST_PLAIN_STROKE)
+        cores |= connected_to(plain & by_glass & erode(roughness < _BARE_INK // 2, 2), plain)
     pen = _follow(cores, foreign, roughness, pen_coloured)
     if not pen.any():
         return pen
     # Now that the ink's colours are known, its fainter and separate marks can be found.
-    inky = _blur(_histogram(evidence.colour, pen)) > _blur(in_tissue)
-    marks = _solid(foreign & inky[evidence.colour] & (roughness < _ROUGH), _SMALLEST_STROKE)
+    commoner_in_pen = _blur(_histogram(evidence.colour, pen)) > _blur(in_tissue)
+    inky = foreign & commoner_in_pen[evidence.colour]
+    marks = _solid(inky & (roughness < _ROUGH), _SMALLEST_STROKE)
+    if (pen & (blue := pen_coloured & (evidence.hue == Hue.GREEN_OR_BLUE.value))).any():
+        marks |= erode(blue & (inky | (roughness < _ROUGH)), 1)
+    if (on_glass := pen & plain & _DARK[evidence.colour]).any():
+        expected = _under_ink(evidence.colour[clean], evidence.colour[on_glass])
+        covered = dense & (_blur(expected) > 3 * _blur(in_tissue))[evidence.colour]
+        covered = wide_parts(erode(dilate(covered, 1), 1), 3)
+        pen |= dilate(connected_to(cores, pen | covered) & covered, 1)
     return pen | _follow(marks & ~pen, foreign, roughness, pen_coloured)
 
 
@@ -137,20 +150,29 @@ def _hues(strip: Appearance) -> NDArray[np.uint8]:
     # Haematoxylin, eosin and DAB all absorb green at least as much as red, and little more blue.
     hue[absorbs_blue - 1.9 * absorbs_green > 0.25] = Hue.YELLOW
     navy = (blue - red > 45) & (red < 90) & (red < green + 12)
-    hue[navy | (absorbs_red - 1.25 * absorbs_green > 0.08)] = Hue.GREEN_OR_BLUE
+    hue[navy | (absorbs_red - 1.25 * absorbs_green > 0.06)] = Hue.GREEN_OR_BLUE
     return hue
 
 
-def _cores_by_hue(evidence: InkEvidence, rough: Mask) -> tuple[Mask, Mask]:
+def _cores_by_hue(evidence: InkEvidence) -> tuple[Mask, Mask]:
     """Return where it is surely ink, and where it has a pen's hue that is not a stain's here."""
+    roughness = evidence.roughness
+    rough = erode(evidence.dense & (roughness > _ROUGH), 1)
     cores, pen_coloured = np.zeros_like(rough), np.zeros_like(rough)
-    for hue, roughest in _ROUGHEST_INK.items():
+    common = max(_LEAST_TISSUE, _COMMON_STAIN * rough.sum())
+    for hue in (Hue.GREEN_OR_BLUE, Hue.YELLOW, Hue.RED, Hue.BLACK):
         coloured = evidence.hue == hue.value
-        if (coloured & rough).sum() > max(_LEAST_TISSUE, _COMMON_STAIN * rough.sum()):
-            cores |= coloured & (evidence.roughness < _BARE_INK)
-        else:
-            cores |= coloured & (evidence.roughness < roughest)
-            pen_coloured |= coloured
+        # Widening counts a stain that is scattered through the tissue for more than a stroke.
+        if (dilate(coloured & rough, 2) & rough).sum() > common:
+            cores |= coloured & (roughness < _BARE_INK)
+            continue
+        pen_coloured |= coloured
+        cores |= coloured & (roughness < (_SMOOTH if hue is Hue.GREEN_OR_BLUE else _ROUGH))
+        if hue is Hue.GREEN_OR_BLUE and rough.any():
+            # Over tissue it is rougher, but blocks the red that eosin passes, which leaves it dark.
+            usual = _histogram(evidence.colour, rough) @ _BIN_COLOURS.max(0)
+            dark = (_BIN_COLOURS.max(0) < 0.75 * usual)[evidence.colour]
+            cores |= coloured & dark & (roughness < _INK_ON_TISSUE)
     return _solid(cores, _SMALLEST_STROKE), pen_coloured
 
 
@@ -160,6 +182,19 @@ def _histogram(colour: NDArray[np.uint16], where: Mask) -> NDArray[np.float64]:
     for rows in strips(len(colour)):
         counts += np.bincount(colour[rows][where[rows]], minlength=len(counts))
     return counts / where.sum()
+
+
+def _under_ink(tissue: NDArray[np.uint16], ink: NDArray[np.uint16]) -> NDArray[np.float64]:
+    """Return the histogram that tissue of these colours has under this ink."""
+    tissue, ink = (bins[:: 1 + len(bins) // 300] for bins in (tissue, ink))
+    seen = _BIN_COLOURS[:, tissue, None] * _BIN_COLOURS[:, None, ink] / WHITE
+    bins = _colour_bins(seen).ravel()
+    return np.bincount(bins, minlength=_LEVELS**3) / len(bins)
+
+
+def _colour_bins(rgb: NDArray[np.floating]) -> NDArray[np.uint16]:
+    red, green, blue = (rgb.clip(0, 255) * (_LEVELS / 256)).astype(np.uint16)
+    return np.asarray((red * _LEVELS + green) * _LEVELS + blue)
 
 
 def _blur(histogram: NDArray[np.float64]) -> NDArray[np.float64]:

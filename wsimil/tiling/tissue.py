@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from wsimil.geometry import Mask, Pixels
-from wsimil.tiling.appearance import Appearance, describe, glass_colour, sample
+from wsimil.tiling.appearance import Appearance, describe
+from wsimil.tiling.glass import find_glass, sample_step
 from wsimil.tiling.morphology import (
     connected_to,
     dilate,
@@ -48,7 +49,8 @@ class Found:
 
 def why_not_stained(pixels: Pixels) -> str | None:
     """Explain a picture that is not a bright-field slide in its true colours."""
-    colours = sample(pixels)
+    step = sample_step(pixels)
+    colours = pixels[::step, ::step].reshape(-1, 3).astype(np.int16)
     scanned = colours[colours.min(1) < 255]
     if not len(scanned):
         return None
@@ -68,25 +70,25 @@ def why_not_stained(pixels: Pixels) -> str | None:
 
 def find_tissue(pixels: Pixels, *, keep_pen: bool = False) -> Found:
     """Find tissue and pen in a picture at `MPP`, (height, width, 3)."""
-    glass, shape = glass_colour(pixels), pixels.shape[:2]
+    glass, shape = find_glass(pixels), pixels.shape[:2]
     signs, ink = np.empty((4, *shape), bool), InkEvidence.empty(shape)
     for rows in strips(len(pixels)):
         start = max(0, rows.start - _MARGIN)
-        strip = describe(pixels[start : rows.stop + _MARGIN], glass)
+        strip = describe(glass.whiten(pixels[start : rows.stop + _MARGIN], start))
         inner = slice(rows.start - start, rows.stop - start)
         signs[:, rows] = _signs_of_tissue(strip)[:, inner]
         ink.fill(rows, strip, inner)
     pen, not_glass = find_pen(ink), ink.dense
     del ink
-    stained, fat, grainy, tinted = signs
+    stained, faint, grainy, tinted = signs
     # Grain is measured over a window, so it reaches past the tissue by this much.
-    grainy = erode(grainy, 3)
+    grainy = erode(grainy, 3) & ~pen
     textured = wide_parts(grainy & tinted, 2) | wide_parts(grainy, _GREY_RADIUS)
-    stained |= spread(textured, not_glass, 2)
+    stained |= spread(textured, not_glass, 3)
     if keep_pen:
         stained |= pen & not_glass
         pen = np.zeros(shape, bool)
-    tissue = connected_to(stained & ~pen, (stained & ~pen) | (fat & ~dilate(pen, 2)))
+    tissue = connected_to(stained & ~pen, (stained & ~pen) | (faint & ~dilate(pen, 2)))
     return Found(tissue=_tidy(tissue, pen), pen=pen, not_glass=not_glass)
 
 
@@ -100,13 +102,13 @@ def _tidy(tissue: Mask, pen: Mask) -> Mask:
 
 def stained_share(pixels: Pixels) -> float:
     """Return roughly how much of a picture at any scale is tissue. Pen counts as tissue."""
-    picture = describe(pixels, glass_colour(pixels))
+    picture = describe(find_glass(pixels).whiten(pixels, 0))
     grainy = (picture.grain > _LEAST_GRAIN) & (picture.density > 0.02)
     return float(((picture.chroma > 14) | grainy).mean())
 
 
 def _signs_of_tissue(strip: Appearance) -> Mask:
-    """Return where it is clearly stained, like fat, grainy, and at least faintly coloured."""
+    """Return where it is clearly stained, faintly stained, grainy, and not grey."""
     red, green, blue = strip.rgb
     absorbs_red, absorbs_green, absorbs_blue = strip.absorbance
     grainy = strip.grain > _LEAST_GRAIN
@@ -121,11 +123,14 @@ def _signs_of_tissue(strip: Appearance) -> Mask:
     ripple = abs(red - local_mean(red, 3))
     fat = mesh & not_blue & (strip.density < 0.5) & (local_mean(ripple, 5) > 0.7)
 
-    # Dust, cracks and shadows absorb all colours alike, and stains do not.
+    # Dust, cracks and shadows absorb all colours alike, and stains do not. Strong colours are left
+    # out of the average, or they would tint the glass beside them.
+    pale = strip.chroma < 25
     tint = np.maximum(
-        abs(local_mean(absorbs_green - absorbs_red, 5)),
-        abs(local_mean(absorbs_green - absorbs_blue, 5)),
+        abs(local_mean((absorbs_green - absorbs_red).clip(-0.04, 0.04) * pale, 5)),
+        abs(local_mean((absorbs_green - absorbs_blue).clip(-0.04, 0.04) * pale, 5)),
     )
-    density = local_mean(strip.density, 5)
-    tinted = tint > 0.004 + 0.1 * density
-    return np.stack([stained, fat, grainy & (density > 0.012), tinted])
+    tinted = tint > 0.003 + 0.1 * local_mean(strip.density * pale, 5)
+    faint = fat | erode(tinted & (strip.grain > _LEAST_GRAIN / 2), 1)
+    visible = local_mean(strip.density, 5) > 0.012
+    return np.stack([stained, faint, grainy & visible, tinted | (strip.chroma > 14)])
