@@ -37,12 +37,14 @@ _SMALLEST_PLAIN_STROKE = 150
 _FRINGE = 10
 _COMMON_STAIN = 0.3
 """A hue that covers this share of the rough area is one of the slide's stains."""
+_STRAY_HUE = 0.02
+"""A green or blue that covers less than this share of it is taken for spots of ink."""
 _LEAST_TISSUE = 500
 """The pixels needed to know the colours of a slide's tissue."""
 _LEVELS = 32
 """Of each channel, in the histogram of colours."""
 _BIN_COLOURS = (np.indices((_LEVELS,) * 3).reshape(3, -1) + 0.5) * (256 / _LEVELS)
-_DARK = _BIN_COLOURS.min(0) < 170
+_NOT_SHADOW = (_BIN_COLOURS.min(0) < 130) | (np.ptp(_BIN_COLOURS, axis=0) > 35)
 
 
 class Hue(IntEnum):
@@ -93,44 +95,56 @@ class InkEvidence:
 
 def find_pen(evidence: InkEvidence) -> Mask:
     """Find the certain cores of strokes, and follow them through colours that the tissue lacks."""
-    roughness, dense = evidence.roughness, evidence.dense
     cores, pen_coloured = _cores_by_hue(evidence)
-    clean = erode(evidence.visible & (roughness > _ROUGH), 3) & ~dilate(cores, 2 * _FRINGE)
+    rough = erode(evidence.visible & (evidence.roughness > _ROUGH), 3)
+    clean = rough & ~dilate(cores, 2 * _FRINGE)
     if clean.sum() < _LEAST_TISSUE:
-        return _follow(cores, dense & (evidence.hue != Hue.PINK.value), roughness, pen_coloured)
+        not_pink = evidence.dense & (evidence.hue != Hue.PINK.value)
+        return _follow(cores, evidence, foreign=not_pink, pen_coloured=pen_coloured)
     in_tissue = _histogram(evidence.colour, clean)
-    foreign = dense & _rare(in_tissue)[evidence.colour]
-    # Colloid and pools of blood are smooth too, but have tissue's colours and lie inside it.
-    bare = dense & (roughness < _BARE_INK)
-    plain = _solid(bare, _SMALLEST_PLAIN_STROKE)
-    if plain.any():
-        by_glass = dilate(wide_parts(~dense, _FRINGE), _FRINGE)
-        cores |= _solid(bare & foreign, _SMALLEST_PLAIN_STROKE)
-        cores |= connected_to(plain & by_glass & erode(roughness < _BARE_INK // 2, 2), plain)
-    pen = _follow(cores, foreign, roughness, pen_coloured)
-    if not pen.any():
-        return pen
-    # Now that the ink's colours are known, its fainter and separate marks can be found.
-    commoner_in_pen = _blur(_histogram(evidence.colour, pen)) > _blur(in_tissue)
-    inky = foreign & commoner_in_pen[evidence.colour]
-    marks = _solid(inky & (roughness < _ROUGH), _SMALLEST_STROKE)
-    if (pen & (blue := pen_coloured & (evidence.hue == Hue.GREEN_OR_BLUE.value))).any():
-        marks |= erode(blue & (inky | (roughness < _ROUGH)), 1)
-    if (on_glass := pen & plain & _DARK[evidence.colour]).any():
+    foreign = evidence.dense & _rare(in_tissue)[evidence.colour]
+    bare = (evidence.roughness < _BARE_INK) & _NOT_SHADOW[evidence.colour]
+    cores |= _cores_of_any_hue(evidence, bare, foreign)
+    if not cores.any():
+        return cores
+    pen = _follow(cores, evidence, foreign=foreign, pen_coloured=pen_coloured)
+
+    # Now that the ink's colours are known, its separate, fainter marks can be found,
+    inky = foreign & (_blur(_histogram(evidence.colour, pen)) > _blur(in_tissue))[evidence.colour]
+    smooth = evidence.roughness < _ROUGH
+    marks = _solid(inky & smooth, _SMALLEST_STROKE)
+    blue = pen_coloured & (evidence.hue == Hue.GREEN_OR_BLUE.value)
+    if (pen & blue).any():
+        marks |= erode(blue & (inky | smooth), 1)
+    # and so can the tissue that lies under it.
+    if (on_glass := erode(pen & bare, 1)).any():
         expected = _under_ink(evidence.colour[clean], evidence.colour[on_glass])
-        covered = dense & (_blur(expected) > 3 * _blur(in_tissue))[evidence.colour]
+        covered = evidence.dense & (_blur(expected) > 3 * _blur(in_tissue))[evidence.colour]
         covered = wide_parts(erode(dilate(covered, 1), 1), 3)
-        pen |= dilate(connected_to(cores, pen | covered) & covered, 1)
-    return pen | _follow(marks & ~pen, foreign, roughness, pen_coloured)
+        pen |= connected_to(cores, pen | covered)
+    return pen | _follow(marks & ~pen, evidence, foreign=foreign, pen_coloured=pen_coloured)
 
 
-def _follow(cores: Mask, foreign: Mask, roughness: NDArray[np.uint8], pen_coloured: Mask) -> Mask:
+def _cores_of_any_hue(evidence: InkEvidence, bare: Mask, foreign: Mask) -> Mask:
+    """Return large areas with no grain that have a foreign colour, or lie on open glass.
+
+    Colloid and pools of blood are smooth too, but have tissue's colours and lie inside it.
+    """
+    plain = _solid(bare, _SMALLEST_PLAIN_STROKE)
+    if not plain.any():
+        return plain
+    beside_glass = dilate(wide_parts(~evidence.dense, _FRINGE), _FRINGE)
+    on_glass = plain & beside_glass & erode(evidence.roughness < _BARE_INK // 2, 2)
+    return connected_to(on_glass, plain) | _solid(bare & foreign, _SMALLEST_PLAIN_STROKE)
+
+
+def _follow(cores: Mask, evidence: InkEvidence, *, foreign: Mask, pen_coloured: Mask) -> Mask:
     """Extend cores along smooth, foreign colours, and then a little into their blurred edges."""
     if not cores.any():
         return cores
-    strokes = connected_to(cores, cores | wide_parts(foreign & (roughness < _ROUGH), 1))
-    fringe = pen_coloured | (foreign & (roughness < _INK_ON_TISSUE))
-    return dilate(spread(spread(strokes, fringe, _FRINGE), foreign, 2), 1)
+    smooth = wide_parts(foreign & (evidence.roughness < _ROUGH), 1)
+    fringe = pen_coloured | (foreign & (evidence.roughness < _INK_ON_TISSUE))
+    return dilate(spread(connected_to(cores, cores | smooth), fringe, _FRINGE), 1)
 
 
 def _solid(mask: Mask, area: int) -> Mask:
@@ -145,7 +159,7 @@ def _hues(strip: Appearance) -> NDArray[np.uint8]:
     high = strip.rgb.max(0)
     hue = np.zeros(red.shape, np.uint8)
     hue[absorbs_green > np.maximum(absorbs_red, absorbs_blue)] = Hue.PINK
-    hue[(high < 65) | ((high < 170) & (strip.chroma < 22))] = Hue.BLACK
+    hue[(high < 65) | ((high < 150) & (strip.chroma < 22))] = Hue.BLACK
     hue[(red > 2.1 * blue) & (red > 4.5 * green)] = Hue.RED
     # Haematoxylin, eosin and DAB all absorb green at least as much as red, and little more blue.
     hue[absorbs_blue - 1.9 * absorbs_green > 0.25] = Hue.YELLOW
@@ -159,11 +173,11 @@ def _cores_by_hue(evidence: InkEvidence) -> tuple[Mask, Mask]:
     roughness = evidence.roughness
     rough = erode(evidence.dense & (roughness > _ROUGH), 1)
     cores, pen_coloured = np.zeros_like(rough), np.zeros_like(rough)
-    common = max(_LEAST_TISSUE, _COMMON_STAIN * rough.sum())
     for hue in (Hue.GREEN_OR_BLUE, Hue.YELLOW, Hue.RED, Hue.BLACK):
         coloured = evidence.hue == hue.value
         # Widening counts a stain that is scattered through the tissue for more than a stroke.
-        if (dilate(coloured & rough, 2) & rough).sum() > common:
+        extent = (dilate(coloured & rough, 2) & rough).sum()
+        if extent > max(_LEAST_TISSUE, _COMMON_STAIN * rough.sum()):
             cores |= coloured & (roughness < _BARE_INK)
             continue
         pen_coloured |= coloured
@@ -172,7 +186,8 @@ def _cores_by_hue(evidence: InkEvidence) -> tuple[Mask, Mask]:
             # Over tissue it is rougher, but blocks the red that eosin passes, which leaves it dark.
             usual = _histogram(evidence.colour, rough) @ _BIN_COLOURS.max(0)
             dark = (_BIN_COLOURS.max(0) < 0.75 * usual)[evidence.colour]
-            cores |= coloured & dark & (roughness < _INK_ON_TISSUE)
+            stray = extent < _STRAY_HUE * rough.sum()
+            cores |= coloured & (dark | stray) & (roughness < _INK_ON_TISSUE)
     return _solid(cores, _SMALLEST_STROKE), pen_coloured
 
 

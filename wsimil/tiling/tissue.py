@@ -71,7 +71,7 @@ def why_not_stained(pixels: Pixels) -> str | None:
 def find_tissue(pixels: Pixels, *, keep_pen: bool = False) -> Found:
     """Find tissue and pen in a picture at `MPP`, (height, width, 3)."""
     glass, shape = find_glass(pixels), pixels.shape[:2]
-    signs, ink = np.empty((4, *shape), bool), InkEvidence.empty(shape)
+    signs, ink = np.empty((5, *shape), bool), InkEvidence.empty(shape)
     for rows in strips(len(pixels)):
         start = max(0, rows.start - _MARGIN)
         strip = describe(glass.whiten(pixels[start : rows.stop + _MARGIN], start))
@@ -80,11 +80,13 @@ def find_tissue(pixels: Pixels, *, keep_pen: bool = False) -> Found:
         ink.fill(rows, strip, inner)
     pen, not_glass = find_pen(ink), ink.dense
     del ink
-    stained, faint, grainy, tinted = signs
+    stained, fat, faint, grainy, tinted = signs
     # Grain is measured over a window, so it reaches past the tissue by this much.
     grainy = erode(grainy, 3) & ~pen
     textured = wide_parts(grainy & tinted, 2) | wide_parts(grainy, _GREY_RADIUS)
     stained |= spread(textured, not_glass, 3)
+    # A thin rim of faint colour is only the blurred edge of the tissue.
+    faint = fat | wide_parts(faint & ~stained, 2)
     if keep_pen:
         stained |= pen & not_glass
         pen = np.zeros(shape, bool)
@@ -108,7 +110,7 @@ def stained_share(pixels: Pixels) -> float:
 
 
 def _signs_of_tissue(strip: Appearance) -> Mask:
-    """Return where it is clearly stained, faintly stained, grainy, and not grey."""
+    """Return where it is clearly stained, like fat, faintly stained, grainy, and not grey."""
     red, green, blue = strip.rgb
     absorbs_red, absorbs_green, absorbs_blue = strip.absorbance
     grainy = strip.grain > _LEAST_GRAIN
@@ -131,6 +133,6 @@ def _signs_of_tissue(strip: Appearance) -> Mask:
         abs(local_mean((absorbs_green - absorbs_blue).clip(-0.04, 0.04) * pale, 5)),
     )
     tinted = tint > 0.003 + 0.1 * local_mean(strip.density * pale, 5)
-    faint = fat | erode(tinted & (strip.grain > _LEAST_GRAIN / 2), 1)
+    faint = erode(tinted & (strip.grain > _LEAST_GRAIN / 2), 1)
     visible = local_mean(strip.density, 5) > 0.012
-    return np.stack([stained, faint, grainy & visible, tinted | (strip.chroma > 14)])
+    return np.stack([stained, fat, faint, grainy & visible, tinted | (strip.chroma > 14)])
