@@ -112,14 +112,9 @@ def lay_tiles(
         kept &= passes
         if removed[reason] > stained / 2:
             warnings.append(f"{removed[reason]} of {stained} tiles removed as {reason}")
-    covered = _shares(found.not_glass, frame, grid, edge) > 0.5
-    left_out = int((covered & ~clean).sum())
-    if left_out > _MOST_LEFT_OUT * (left_out + clean.sum()) and removed["pen"] <= stained / 2:
-        warnings.append(
-            f"{left_out} tiles that are darker than the glass were left out as pen, dirt or "
-            f"shadow, and {clean.sum()} were taken for tissue. Look at its mask, and if "
-            "tissue is missing, try --keep-pen or a lower --min-tissue"
-        )
+    if removed["pen"] <= stained / 2:  # or it has been warned of already
+        covered = _shares(found.not_glass, frame, grid, edge) > 0.5
+        warnings += _left_out_warnings(int((covered & ~clean).sum()), int(clean.sum()))
     return Layout(
         coords=grid[kept],
         edge=edge,
@@ -127,6 +122,15 @@ def lay_tiles(
         warnings=warnings,
         preview=_preview(pixels, found.pen, frame, coords=grid[kept], edge=edge),
     )
+
+
+def _left_out_warnings(left_out: int, kept: int) -> list[str]:
+    if left_out <= _MOST_LEFT_OUT * (left_out + kept):
+        return []
+    return [
+        f"{left_out} of {left_out + kept} tiles that are not glass were left out as pen, dirt or "
+        "shadow. Look at its mask, and if tissue is missing, try --keep-pen"
+    ]
 
 
 def _shares(mask: Mask, frame: Frame, grid: Coords, edge: int) -> NDArray[np.float64]:

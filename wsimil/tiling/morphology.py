@@ -63,7 +63,8 @@ def connected_to(seeds: Mask, mask: Mask) -> Mask:
     labels, count = ndimage.label(mask)
     seeded = np.zeros(count + 1, bool)
     seeded[labels[seeds]] = True
-    return np.asarray(seeded[labels] & mask)
+    seeded[0] = False
+    return np.asarray(seeded[labels])
 
 
 def small_pieces(mask: Mask, area: int) -> Mask:
@@ -74,4 +75,6 @@ def small_pieces(mask: Mask, area: int) -> Mask:
     sizes = np.zeros(count + 1, np.int64)
     for rows in strips(len(labels)):
         sizes += np.bincount(labels[rows].ravel(), minlength=count + 1)
-    return np.asarray((sizes < area)[labels] & mask)
+    small = sizes < area
+    small[0] = False
+    return np.asarray(small[labels])

@@ -44,6 +44,7 @@ _LEAST_TISSUE = 500
 _LEVELS = 32
 """Of each channel, in the histogram of colours."""
 _BIN_COLOURS = (np.indices((_LEVELS,) * 3).reshape(3, -1) + 0.5) * (256 / _LEVELS)
+_GREY = np.ptp(_BIN_COLOURS, axis=0) < 20
 _NOT_SHADOW = (_BIN_COLOURS.min(0) < 130) | (np.ptp(_BIN_COLOURS, axis=0) > 35)
 
 
@@ -96,8 +97,8 @@ class InkEvidence:
 def find_pen(evidence: InkEvidence) -> Mask:
     """Find the certain cores of strokes, and follow them through colours that the tissue lacks."""
     cores, pen_coloured = _cores_by_hue(evidence)
-    rough = erode(evidence.visible & (evidence.roughness > _ROUGH), 3)
-    clean = rough & ~dilate(cores, 2 * _FRINGE)
+    clean = erode(evidence.visible & (evidence.roughness > _ROUGH), 3)
+    clean &= ~dilate(cores, 2 * _FRINGE)
     if clean.sum() < _LEAST_TISSUE:
         not_pink = evidence.dense & (evidence.hue != Hue.PINK.value)
         return _follow(cores, evidence, foreign=not_pink, pen_coloured=pen_coloured)
@@ -105,24 +106,47 @@ def find_pen(evidence: InkEvidence) -> Mask:
     foreign = evidence.dense & _rare(in_tissue)[evidence.colour]
     bare = (evidence.roughness < _BARE_INK) & _NOT_SHADOW[evidence.colour]
     cores |= _cores_of_any_hue(evidence, bare, foreign)
+    cores = _reaching_inside(cores)
     if not cores.any():
         return cores
     pen = _follow(cores, evidence, foreign=foreign, pen_coloured=pen_coloured)
+    del cores
+    marks = _fainter_marks(evidence, pen, in_tissue=in_tissue, pen_coloured=pen_coloured)
+    pen |= _covered_tissue(evidence, pen, clean=clean, on_glass=erode(pen & bare, 1))
+    return pen | _follow(marks & ~pen, evidence, foreign=foreign, pen_coloured=pen_coloured)
 
-    # Now that the ink's colours are known, its separate, fainter marks can be found,
-    inky = foreign & (_blur(_histogram(evidence.colour, pen)) > _blur(in_tissue))[evidence.colour]
+
+def _fainter_marks(
+    evidence: InkEvidence, pen: Mask, *, in_tissue: NDArray[np.float64], pen_coloured: Mask
+) -> Mask:
+    """Return the cores of smaller or rougher marks in the colours of the strokes found so far."""
+    in_pen = _histogram(evidence.colour, pen)
+    foreign = evidence.dense & _rare(in_tissue)[evidence.colour]
+    inky = foreign & (_blur(in_pen) > _blur(in_tissue))[evidence.colour]
     smooth = evidence.roughness < _ROUGH
     marks = _solid(inky & smooth, _SMALLEST_STROKE)
     blue = pen_coloured & (evidence.hue == Hue.GREEN_OR_BLUE.value)
     if (pen & blue).any():
-        marks |= erode(blue & (inky | smooth), 1)
-    # and so can the tissue that lies under it.
-    if (on_glass := erode(pen & bare, 1)).any():
-        expected = _under_ink(evidence.colour[clean], evidence.colour[on_glass])
-        covered = evidence.dense & (_blur(expected) > 3 * _blur(in_tissue))[evidence.colour]
-        covered = wide_parts(erode(dilate(covered, 1), 1), 3)
-        pen |= connected_to(cores, pen | covered)
-    return pen | _follow(marks & ~pen, evidence, foreign=foreign, pen_coloured=pen_coloured)
+        marks |= erode(blue, 1) & (foreign | smooth)
+    return marks
+
+
+def _covered_tissue(evidence: InkEvidence, pen: Mask, *, clean: Mask, on_glass: Mask) -> Mask:
+    """Extend strokes over tissue, whose colours the ink multiplies by its colour on glass."""
+    if not on_glass.any():
+        return pen
+    expected = _blur(_under_ink(evidence.colour[clean], evidence.colour[on_glass]))
+    likelier = expected > 3 * _blur(_histogram(evidence.colour, clean))
+    covered = erode(dilate(evidence.dense & likelier[evidence.colour], 1), 1)
+    return connected_to(pen, pen | wide_parts(covered, 3))
+
+
+def _reaching_inside(cores: Mask) -> Mask:
+    """Drop the cores that only line the picture's border, where scanners leave a shadow."""
+    margin = min(_FRINGE, min(cores.shape) // 8)
+    inside = np.zeros_like(cores)
+    inside[margin : len(cores) - margin, margin : cores.shape[1] - margin] = True
+    return connected_to(cores & inside, cores) if (cores & ~inside).any() else cores
 
 
 def _cores_of_any_hue(evidence: InkEvidence, bare: Mask, foreign: Mask) -> Mask:
@@ -144,6 +168,7 @@ def _follow(cores: Mask, evidence: InkEvidence, *, foreign: Mask, pen_coloured: 
         return cores
     smooth = wide_parts(foreign & (evidence.roughness < _ROUGH), 1)
     fringe = pen_coloured | (foreign & (evidence.roughness < _INK_ON_TISSUE))
+    fringe |= foreign & _GREY[evidence.colour]  # the cracks beside a coverslip's edge
     return dilate(spread(connected_to(cores, cores | smooth), fringe, _FRINGE), 1)
 
 

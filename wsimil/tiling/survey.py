@@ -29,7 +29,7 @@ class Survey:
     places: int
     """Tiles that its scanned area has room for."""
     tissue: float | None
-    """The rough share of that area that is stained, unless it would take long to tell."""
+    """The rough share of that area that is tissue or pen, unless it would take long to tell."""
     warnings: list[str]
 
 

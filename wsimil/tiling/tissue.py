@@ -71,26 +71,29 @@ def why_not_stained(pixels: Pixels) -> str | None:
 def find_tissue(pixels: Pixels, *, keep_pen: bool = False) -> Found:
     """Find tissue and pen in a picture at `MPP`, (height, width, 3)."""
     glass, shape = find_glass(pixels), pixels.shape[:2]
-    signs, ink = np.empty((5, *shape), bool), InkEvidence.empty(shape)
+    ink, packed = InkEvidence.empty(shape), []
     for rows in strips(len(pixels)):
         start = max(0, rows.start - _MARGIN)
         strip = describe(glass.whiten(pixels[start : rows.stop + _MARGIN], start))
         inner = slice(rows.start - start, rows.stop - start)
-        signs[:, rows] = _signs_of_tissue(strip)[:, inner]
+        packed.append(np.packbits(_signs_of_tissue(strip)[:, inner], axis=2))
         ink.fill(rows, strip, inner)
     pen, not_glass = find_pen(ink), ink.dense
     del ink
-    stained, fat, faint, grainy, tinted = signs
+    signs = np.unpackbits(np.concatenate(packed, 1), axis=2, count=shape[1]).view(bool)
+    stained, lacy, faint, grainy, tinted = signs
     # Grain is measured over a window, so it reaches past the tissue by this much.
     grainy = erode(grainy, 3) & ~pen
     textured = wide_parts(grainy & tinted, 2) | wide_parts(grainy, _GREY_RADIUS)
     stained |= spread(textured, not_glass, 3)
     # A thin rim of faint colour is only the blurred edge of the tissue.
-    faint = fat | wide_parts(faint & ~stained, 2)
+    faint = lacy | erode(wide_parts(faint & ~stained, 3), 1)
     if keep_pen:
         stained |= pen & not_glass
         pen = np.zeros(shape, bool)
-    tissue = connected_to(stained & ~pen, (stained & ~pen) | (faint & ~dilate(pen, 2)))
+    stained = stained & ~pen
+    del signs, lacy, grainy, tinted, textured
+    tissue = connected_to(stained, stained | (faint & ~dilate(pen, 2)))
     return Found(tissue=_tidy(tissue, pen), pen=pen, not_glass=not_glass)
 
 
@@ -110,7 +113,7 @@ def stained_share(pixels: Pixels) -> float:
 
 
 def _signs_of_tissue(strip: Appearance) -> Mask:
-    """Return where it is clearly stained, like fat, faintly stained, grainy, and not grey."""
+    """Return where it is clearly stained, lacy, faintly stained, grainy, and not grey."""
     red, green, blue = strip.rgb
     absorbs_red, absorbs_green, absorbs_blue = strip.absorbance
     grainy = strip.grain > _LEAST_GRAIN
@@ -123,7 +126,8 @@ def _signs_of_tissue(strip: Appearance) -> Mask:
     pink = ((red + blue) / 2 - green).clip(-10, 10)
     mesh = local_mean(pink * (strip.chroma < 25), 5) > 2.5
     ripple = abs(red - local_mean(red, 3))
-    fat = mesh & not_blue & (strip.density < 0.5) & (local_mean(ripple, 5) > 0.7)
+    lacy = mesh & not_blue & (strip.density < 0.5) & (local_mean(ripple, 5) > 0.7)
+    lacy |= (strip.chroma > 14) & grainy  # thin walls in a blue or green stain
 
     # Dust, cracks and shadows absorb all colours alike, and stains do not. Strong colours are left
     # out of the average, or they would tint the glass beside them.
@@ -132,7 +136,9 @@ def _signs_of_tissue(strip: Appearance) -> Mask:
         abs(local_mean((absorbs_green - absorbs_red).clip(-0.04, 0.04) * pale, 5)),
         abs(local_mean((absorbs_green - absorbs_blue).clip(-0.04, 0.04) * pale, 5)),
     )
-    tinted = tint > 0.003 + 0.1 * local_mean(strip.density * pale, 5)
-    faint = erode(tinted & (strip.grain > _LEAST_GRAIN / 2), 1)
-    visible = local_mean(strip.density, 5) > 0.012
-    return np.stack([stained, fat, faint, grainy & visible, tinted | (strip.chroma > 14)])
+    density = local_mean(strip.density, 5)
+    tinted = tint > 0.002 + 0.1 * density.clip(0, 0.25)
+    faint = tinted & (strip.grain > 0.0015 + 0.03 * density)
+    return np.stack(
+        [stained, lacy, faint, grainy & (density > 0.012), tinted | (strip.chroma > 14)]
+    )
