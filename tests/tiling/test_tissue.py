@@ -108,6 +108,13 @@ def test_blood_is_kept_on_a_slide_with_red_pen():
     assert find_tissue(scanned(light * inked(INKS["red"]))).tissue[blood].mean() > 0.97
 
 
+def test_smooth_tissue_beside_a_grainy_piece_is_not_ink():
+    piece = np.zeros(SHAPE, bool)
+    piece[5:35, 20:100] = True
+    light = stained("DAB", piece) * np.exp(-1.0 * SECTION[..., None] * STAINS["H&E"])
+    assert find_tissue(scanned(light)).tissue[SECTION | piece].mean() > 0.97
+
+
 def test_leaving_out_much_that_is_not_glass_is_warned_of(tmp_path):
     def warnings(light):
         with open_slide(write_tiff(tmp_path / "a.tif", scanned(light), 16, colour=None)) as slide:

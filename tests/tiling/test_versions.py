@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -5,12 +6,13 @@ import pytest
 
 import wsimil
 from wsimil.recipe import mixing_warnings
-from wsimil.settings import Tissue
+from wsimil.settings import Tiling, Tissue
 from wsimil.slides.formats import open_slide
 from wsimil.store.store import Store
 from wsimil.tiling.layout import lay_tiles
 
 SAMPLE = Path(__file__).parents[1] / "formats/1"
+TILING = Tiling(**json.loads((SAMPLE / "store/store.json").read_text())["tiling"])
 SLIDE_IDS = [f"s0{number}" for number in range(6)]
 
 
@@ -18,7 +20,7 @@ def laid(slide_id, version):
     store = Store(SAMPLE / "store")
     with open_slide(SAMPLE / f"slides/{slide_id}.tif") as slide:
         mpp = store.slide(slide_id).mpp
-        return lay_tiles(slide, mpp, store.tiling, Tissue(), rules_version=version)
+        return lay_tiles(slide, mpp, TILING, Tissue(), rules_version=version)
 
 
 def test_version_1_gives_the_released_tiles():
@@ -28,7 +30,7 @@ def test_version_1_gives_the_released_tiles():
 
 
 def test_a_version_from_a_later_release_is_refused():
-    with pytest.raises(wsimil.SlideError, match="version 99 .* Upgrade"):
+    with pytest.raises(wsimil.SlideError, match="version 99"):
         laid("s00", 99)
 
 

@@ -34,6 +34,8 @@ _INK_ON_TISSUE = 85
 _SMALLEST_STROKE = 30
 _SMALLEST_PLAIN_STROKE = 150
 """For a stroke whose colour could be that of a stain."""
+_WIDEST_PLAIN_STROKE = 128
+"""2 mm. A wider area is more likely to be even tissue than ink."""
 _FRINGE = 10
 _COMMON_STAIN = 0.3
 """A hue that covers this share of the rough area is one of the slide's stains."""
@@ -99,7 +101,7 @@ def find_pen(evidence: InkEvidence) -> Mask:
     cores, pen_coloured = _cores_by_hue(evidence)
     clean = erode(evidence.visible & (evidence.roughness > _ROUGH), 3)
     clean &= ~dilate(cores, 2 * _FRINGE)
-    if clean.sum() < _LEAST_TISSUE:
+    if clean.sum() < _LEAST_TISSUE or _is_blurred(evidence):
         not_pink = evidence.dense & (evidence.hue != Hue.PINK.value)
         return _follow(cores, evidence, foreign=not_pink, pen_coloured=pen_coloured)
     in_tissue = _histogram(evidence.colour, clean)
@@ -114,6 +116,12 @@ def find_pen(evidence: InkEvidence) -> Mask:
     marks = _fainter_marks(evidence, pen, in_tissue=in_tissue, pen_coloured=pen_coloured)
     pen |= _covered_tissue(evidence, pen, clean=clean, on_glass=erode(pen & bare, 1))
     return pen | _follow(marks & ~pen, evidence, foreign=foreign, pen_coloured=pen_coloured)
+
+
+def _is_blurred(evidence: InkEvidence) -> bool:
+    """Say whether most H&E is as smooth as ink, so that smoothness cannot tell the two apart."""
+    smooth = evidence.dense & (evidence.hue == Hue.PINK.value) & (evidence.roughness < _BARE_INK)
+    return bool(smooth.sum() > (evidence.dense & (evidence.roughness > _SMOOTH)).sum())
 
 
 def _fainter_marks(
@@ -157,9 +165,13 @@ def _cores_of_any_hue(evidence: InkEvidence, bare: Mask, foreign: Mask) -> Mask:
     plain = _solid(bare, _SMALLEST_PLAIN_STROKE)
     if not plain.any():
         return plain
+    too_wide = np.zeros_like(plain)
+    too_wide[::8, ::8] = erode(plain[::8, ::8], _WIDEST_PLAIN_STROKE // 16)
+    if too_wide.any():
+        plain &= ~connected_to(too_wide, plain)
     beside_glass = dilate(wide_parts(~evidence.dense, _FRINGE), _FRINGE)
     on_glass = plain & beside_glass & erode(evidence.roughness < _BARE_INK // 2, 2)
-    return connected_to(on_glass, plain) | _solid(bare & foreign, _SMALLEST_PLAIN_STROKE)
+    return connected_to(on_glass, plain) | _solid(plain & foreign, _SMALLEST_PLAIN_STROKE)
 
 
 def _follow(cores: Mask, evidence: InkEvidence, *, foreign: Mask, pen_coloured: Mask) -> Mask:
