@@ -31,6 +31,7 @@ _SMOOTH = 32
 _ROUGH = 45
 _INK_ON_TISSUE = 85
 
+_SMALLEST_CORE = 15
 _SMALLEST_STROKE = 30
 _SMALLEST_PLAIN_STROKE = 150
 """For a stroke whose colour could be that of a stain."""
@@ -225,7 +226,9 @@ def _cores_by_hue(evidence: InkEvidence) -> tuple[Mask, Mask]:
             dark = (_BIN_COLOURS.max(0) < 0.75 * usual)[evidence.colour]
             stray = extent < _STRAY_HUE * rough.sum()
             cores |= coloured & (dark | stray) & (roughness < _INK_ON_TISSUE)
-    return _solid(cores, _SMALLEST_STROKE), pen_coloured
+            # A fine line on glass is all edge, so its roughness says nothing.
+            cores |= coloured & ~wide_parts(evidence.dense, _FRINGE // 2)
+    return _solid(cores, _SMALLEST_CORE), pen_coloured
 
 
 def _histogram(colour: NDArray[np.uint16], where: Mask) -> NDArray[np.float64]:
