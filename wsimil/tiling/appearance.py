@@ -54,4 +54,5 @@ def _grain(density: Plane) -> Plane:
         before = padded[1 - y :, 1 - x :][:height, :width]
         after = padded[1 + y :, 1 + x :][:height, :width]
         np.minimum(least, local_mean(abs(before + after - twice), 5), out=least)
-    return least / 2
+    least /= 2
+    return least

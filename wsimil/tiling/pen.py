@@ -236,7 +236,7 @@ def _histogram(colour: NDArray[np.uint16], where: Mask) -> NDArray[np.float64]:
     counts = np.zeros(_LEVELS**3)
     for rows in strips(len(colour)):
         counts += np.bincount(colour[rows][where[rows]], minlength=len(counts))
-    return counts / where.sum()
+    return counts / int(where.sum())
 
 
 def _under_ink(tissue: NDArray[np.uint16], ink: NDArray[np.uint16]) -> NDArray[np.float64]:
