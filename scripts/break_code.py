@@ -144,8 +144,8 @@ FAULTS = [
     Fault(
         name="prediction ignores the model's recipe",
         file="jobs/model_input.py",
-        right="({} if shared else recipe.filters.known())",
-        wrong="{}",
+        right="if not shared:",
+        wrong="if False:",
         tests="stages/test_recipes.py -k flag_beats",
     ),
     Fault(

@@ -99,6 +99,7 @@ def test_format_1_results_open_where_they_are_now_and_their_model_lacks_a_recipe
     assert len(list(work.glob("results/*/overlay.png"))) == 6
     wsimil.predict(work / "models/minet", work / "store", out=tmp_path / "out", client=client)
     assert "tissue settings are unknown" in caplog.text
+    assert "tissue detection" not in caplog.text
 
 
 def test_a_newer_format_is_refused(tmp_path):

@@ -7,7 +7,7 @@ from typing import Self
 
 from wsimil.errors import some
 from wsimil.files import Record
-from wsimil.settings import Inference, Settings, Tiling, Tissue
+from wsimil.settings import Inference, Settings, Tiling, Tissue, Updating
 from wsimil.warning import WarningKind, WarningRecord, warning
 
 TISSUE_RULES = 2
@@ -52,19 +52,22 @@ class TileFilters(Record):
     min_tissue: float | None = None
     keep_pen: bool | None = None
     min_focus: float | None = None
+    tissue_rules: int | None = None
+    """The version of tissue detection."""
 
     @classmethod
     def given_in(cls, chosen: Settings) -> Self:
         """Return the filters that the user has set."""
-        return cls.model_validate(chosen[Tissue].given() | chosen[Inference].given())
+        rules = {"tissue_rules": TISSUE_RULES} if chosen[Updating].update else {}
+        return cls.model_validate(chosen[Tissue].given() | chosen[Inference].given() | rules)
 
     def known(self) -> dict[str, float | bool]:
-        """Return the settings that have a value."""
-        return self.model_dump(exclude_none=True)
+        """Return the flags that have a value, by their names as settings."""
+        return self.model_dump(exclude_none=True, exclude={"tissue_rules"})
 
     def or_else(self, fallback: Self) -> Self:
         """Fill the gaps from `fallback`."""
-        return fallback.model_copy(update=self.known())
+        return fallback.model_copy(update=self.model_dump(exclude_none=True))
 
     @property
     def tissue(self) -> Tissue:
@@ -89,7 +92,6 @@ class Recipe(Record):
     regions: bool | None = None
     """Whether only annotated regions were tiled."""
     region_classes: tuple[str, ...] | None = None
-    tissue_rules: int | None = None
     pixel_rules: int | None = None
 
     @classmethod
@@ -186,8 +188,8 @@ def _comparable_settings(recipe: Recipe) -> dict[str, str]:
     if recipe.regions and recipe.region_classes is not None:
         classes = sorted({name.casefold() for name in recipe.region_classes})
         values["--region-classes"] = " and ".join(classes) or "all classes"
-    values["tissue detection"] = recipe.tissue_rules and f"version {recipe.tissue_rules}"
-    values["tile reading"] = recipe.pixel_rules and f"version {recipe.pixel_rules}"
+    rules = {"tissue detection": recipe.filters.tissue_rules, "tile reading": recipe.pixel_rules}
+    values |= {name: f"version {version}" for name, version in rules.items() if version}
     return {name: _in_words(value) for name, value in values.items() if value is not None}
 
 

@@ -94,6 +94,19 @@ def test_a_flag_beats_the_recipe_with_a_warning_and_a_shared_store_is_not_redone
     assert ["--min-tissue" in row["warnings"] for row in rows[:2]] == [True, False]
 
 
+def test_new_slides_get_the_tissue_detection_that_the_model_was_trained_with(
+    study, slides, predict, tmp_path
+):
+    model = shutil.copytree(study.path / "model", tmp_path / "model")
+    manifest = json.loads((model / "model.json").read_text())
+    manifest["recipe"]["filters"]["tissue_rules"] = 1
+    (model / "model.json").write_text(json.dumps(manifest))
+    for settings, version in (({}, 1), ({"update": True}, 2)):
+        outcome = predict(model, slides / "s00.tif", **settings)
+        assert Store(outcome.path / "store").slide("s00").tissue_rules == version
+        assert ("tissue detection" in outcome.rows[0]["warnings"]) == (version == 2)
+
+
 def test_a_cohort_that_mixes_recipes_is_warned_of(untidy, default_store, fast, tmp_path, caplog):
     store = shutil.copytree(default_store, tmp_path / "store")
     wsimil.embed(sorted(untidy.glob("slides/*"))[:2], out=store, min_focus=0, **fast)

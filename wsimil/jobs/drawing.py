@@ -81,7 +81,9 @@ def draw_slides(
         log.warning("%d slides have no overlay. For the first: %s.", len(undrawn), first)
     failed |= lost
     messages = {slide_id: f"no overlay: {reason}" for slide_id, reason in undrawn.items()}
-    messages |= {slide_id: f"not drawn with these settings: {cause}" for slide_id, cause in failed.items()}
+    messages |= {
+        slide_id: f"not drawn with these settings: {cause}" for slide_id, cause in failed.items()
+    }
     rows = [_with_overlay_warning(row, messages.get(row.slide_id)) for row in manifest.slides]
     return manifest.model_copy(update={"slides": rows}), failed
 

@@ -47,9 +47,13 @@ def fill_store(
     chosen: Settings,
     *,
     encoders: Sequence[EncoderSpec] = (),
+    given: TileFilters | None = None,
     defaults: TileFilters | None = None,
 ) -> Outcome:
-    """Tile slides into a store, and embed them with `encoders`. `defaults` are for new slides."""
+    """Tile slides into a store, and embed them with `encoders`.
+
+    The filters `given` stand in for those of the settings. `defaults` are for new slides only.
+    """
     compute = chosen[Compute]
     if compute.device == "cuda" and not (compute.scheduler or compute.slurm or compute.client):
         allocation.gpus("cuda")
@@ -57,7 +61,13 @@ def fill_store(
     title = "embed" if encoders else "tile"
     with logged(store.root, title):
         start, inference = time.monotonic(), chosen[Inference]
-        requests = _requests(store, sources, chosen, defaults or TileFilters())
+        requests = _requests(
+            store,
+            sources,
+            chosen,
+            given=given or TileFilters.given_in(chosen),
+            defaults=defaults or TileFilters(),
+        )
         store.work_log.record_request((source.id for source in sources), names)
         jobs = [
             SlideJob(
@@ -87,7 +97,12 @@ def fill_store(
 
 
 def _requests(
-    store: Store, sources: list[Source], chosen: Settings, defaults: TileFilters
+    store: Store,
+    sources: list[Source],
+    chosen: Settings,
+    *,
+    given: TileFilters,
+    defaults: TileFilters,
 ) -> list[SlideRequest]:
     """Return a request for each slide of this run's shard."""
     options, annotating = chosen[SlideOptions], chosen[Annotating]
@@ -101,7 +116,7 @@ def _requests(
         SlideRequest,
         store=store,
         tiling=store.manifest.tiling or chosen[Tiling],
-        given=TileFilters.given_in(chosen),
+        given=given,
         defaults=defaults,
         options=options,
         annotating=annotating,

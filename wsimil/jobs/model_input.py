@@ -33,19 +33,24 @@ def bags_from_slides(
     """
     encoder = encoder_of(recipe, chosen[Inference].weights, store)
     assert recipe.tiling
-    defaults = recipe.tiling.model_dump() | ({} if shared else recipe.filters.known())
+    defaults = recipe.tiling.model_dump()
     if recipe.region_classes:
         defaults["region_classes"] = recipe.region_classes
     chosen = chosen.with_defaults(defaults)
+    given = TileFilters.given_in(chosen)
+    if not shared:
+        given = given.or_else(recipe.filters)
     planned = {
-        "filters": TileFilters.given_in(chosen),
+        "filters": given,
         "regions": chosen[SlideOptions].regions is not None,
         "region_classes": chosen[Annotating].region_classes,
     }
     # The results say this for each slide, but only after hours of embedding.
     for difference in recipe.differences(recipe.model_copy(update=planned)):
         log.warning("These slides will differ from those of training: %s.", difference)
-    outcome = fill_store(store, sources, chosen, encoders=[encoder], defaults=recipe.filters)
+    outcome = fill_store(
+        store, sources, chosen, encoders=[encoder], given=given, defaults=recipe.filters
+    )
     ids = [source.id for source in sources]
     return BagSet.open(Store(store), encoder, ids).without(outcome.failed)
 

@@ -14,7 +14,7 @@ from wsimil.errors import InputError
 from wsimil.files import Manifest, Record
 from wsimil.outputs.checksums import verified_notes
 from wsimil.outputs.distribution import TrainingDistribution
-from wsimil.recipe import EncoderSpec, Recipe
+from wsimil.recipe import EncoderSpec, Recipe, TileFilters
 from wsimil.settings import Tiling
 from wsimil.targets.classes import Classes
 from wsimil.targets.target import Target
@@ -86,7 +86,8 @@ class ModelManifest(Manifest):
         if self.recipe:
             return self.recipe
         tile_um = self.tiling.tile_px * self.tiling.mpp if self.tiling else None
-        return Recipe(encoder=self.encoder, tiling=self.tiling, tile_um=tile_um)
+        filters = TileFilters(tissue_rules=1 if self.encoder.digest else None)
+        return Recipe(encoder=self.encoder, tiling=self.tiling, tile_um=tile_um, filters=filters)
 
     @property
     def distribution(self) -> TrainingDistribution:

@@ -64,7 +64,6 @@ class Bag:
             filters=stored_filters(slide, self.features),
             regions=slide.regions is not None,
             region_classes=slide.region_classes,
-            tissue_rules=slide.tissue_rules,
             pixel_rules=pixel_rules(slide, self.features, tiling),
         )
 
@@ -122,6 +121,7 @@ def stored_filters(slide: SlideRecord | None, features: FeatureRecord | None) ->
         min_tissue=tissue.min_tissue if tissue else None,
         keep_pen=tissue.keep_pen if tissue else None,
         min_focus=features.min_focus if features else None,
+        tissue_rules=slide.tissue_rules if slide and tissue else None,
     )
 
 

@@ -29,6 +29,7 @@ class TileLaying:
     mpp: float
     tiling: Tiling
     tissue: Tissue
+    rules_version: int
     regions: str | None
     """As WKT."""
     preview: Path
@@ -37,7 +38,15 @@ class TileLaying:
         from wsimil.tiling.layout import lay_tiles
 
         area = shapely.from_wkt(self.regions)
-        layout = lay_tiles(slide, self.mpp, self.tiling, self.tissue, regions=area, tick=tick)
+        layout = lay_tiles(
+            slide,
+            self.mpp,
+            self.tiling,
+            self.tissue,
+            regions=area,
+            rules_version=self.rules_version,
+            tick=tick,
+        )
         write_jpeg(self.preview, layout.preview, quality=85)
         return LaidTiles(
             coords=layout.coords, edge=layout.edge, removed=layout.removed, warnings=layout.warnings

@@ -77,12 +77,13 @@ class SlideRequest:
         table_mpp = self.source.table_mpp or record.table_mpp
         stated = StatedResolution.model_validate(record.stated)
         slide_mpp = (self.options.slide_mpp or record.slide_mpp) if stated.problem() else None
+        filters = self.filters(record, None)
         changes: dict[str, object] = {
             "mpp": stated.resolve(self.source.path.name, table_mpp, slide_mpp),
             "table_mpp": table_mpp,
             "slide_mpp": slide_mpp,
-            "tissue": self.filters(record, None).tissue,
-            "tissue_rules": TISSUE_RULES if self.update else record.tissue_rules,
+            "tissue": filters.tissue,
+            "tissue_rules": filters.tissue_rules or TISSUE_RULES,
         }
         if self.regions and record.plane:
             area = drawn_area(self.regions, record.plane, self.annotating)
@@ -104,6 +105,7 @@ class SlideRequest:
             mpp=record.mpp,
             tiling=self.tiling,
             tissue=record.tissue,
+            rules_version=record.tissue_rules,
             regions=record.regions,
             preview=self.store.mask_path(slide_id),
         )
@@ -122,7 +124,6 @@ class SlideRequest:
         changes = {
             "n_tiles": len(layout.coords),
             "tile_px_level0": layout.edge,
-            "tissue_rules": TISSUE_RULES,
             "removed": layout.removed,
             "warnings": warnings,
         }
