@@ -1,9 +1,12 @@
 """A small real study that many tests share: slide files, a Dask cluster and a tiny encoder."""
 
+import logging
 import os
 import shutil
+import sys
 from pathlib import Path
 
+import dask
 import pytest
 
 import wsimil
@@ -24,6 +27,16 @@ def caplog(caplog):
     return caplog
 
 
+@pytest.fixture
+def warned():
+    """wsimil's warnings, as a list. Unlike `caplog`, it works while a test starts a cluster."""
+    messages, handler = [], logging.Handler(logging.WARNING)
+    handler.emit = lambda record: messages.append(record.getMessage())
+    logging.getLogger("wsimil").addHandler(handler)
+    yield messages
+    logging.getLogger("wsimil").removeHandler(handler)
+
+
 @pytest.fixture(scope="session")
 def data():
     folder = Path(__file__).parents[2] / "shared" / "data"
@@ -36,6 +49,33 @@ def data():
 def client(own_cache):
     with connect(Compute(workers=1, device="cpu"), "embed", 1) as client:
         yield client
+
+
+@pytest.fixture
+def scheduler(client, tmp_path_factory, monkeypatch):
+    """The address of `client`'s cluster, with its keys given as a user would: in Dask's config."""
+    folder, config = tmp_path_factory.mktemp("keys"), {}
+    keys = client.security.get_tls_config_for_role("client")
+    for name, key in (("ca_file", "ca_file"), ("cert", "client.cert"), ("key", "client.key")):
+        (folder / name).write_text(keys[name])
+        config[f"distributed.comm.tls.{key}"] = str(folder / name)
+    for key, path in config.items():
+        monkeypatch.setenv(f"DASK_{key.upper().replace('.', '__')}", path)
+    with dask.config.set(config):
+        yield client.scheduler.address
+
+
+@pytest.fixture
+def stand_ins(tmp_path, monkeypatch):
+    """A function that puts scripts on the path, in place of SLURM's commands."""
+
+    def install(**scripts):
+        for name, script in scripts.items():
+            (tmp_path / name).write_text(f"#!/bin/bash\n{script}\n")
+            (tmp_path / name).chmod(0o755)
+        monkeypatch.setenv("PATH", f"{tmp_path}:{Path(sys.executable).parent}:{os.environ['PATH']}")
+
+    return install
 
 
 @pytest.fixture(scope="session")

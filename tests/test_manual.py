@@ -20,10 +20,10 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 APP = with_settings([each.name or each.callback.__name__ for each in app.registered_commands])
 
 
-def test_the_demo_and_then_the_manual_run(fast, tmp_path, monkeypatch):
+def test_the_demo_and_then_the_manual_run(fast, scheduler, tmp_path, monkeypatch):
     """All is as written, but for smaller slides, and a config file with a tiny encoder."""
     settings = {"encoder": fast["encoder"], "tile_px": 128, "epochs": 4}
-    settings |= {"scheduler": fast["client"].scheduler.address}
+    settings |= {"scheduler": scheduler}
     (config := tmp_path / "c.yaml").write_text(json.dumps(QUICK | settings))
     monkeypatch.setattr("wsimil.stages.demo._SIZE", (768, 768))
     monkeypatch.setattr("wsimil.stages.demo._SLIDES", 10)

@@ -1,7 +1,6 @@
 """Each study in pipelines/, on a small stand-in that is laid out like the real data."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -10,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import wsimil
 from tests.making import QUICK, read_rows
 
 PIPELINES = Path(__file__).parents[1] / "pipelines"
@@ -20,8 +18,8 @@ LESION = """<ASAP_Annotations><Annotations><Annotation Type="Polygon" PartOfGrou
 
 
 @pytest.fixture
-def config(fast, tmp_path):
-    settings = fast | QUICK | {"scheduler": fast["client"].scheduler.address, "model": "minet"}
+def config(fast, scheduler, tmp_path):
+    settings = fast | QUICK | {"scheduler": scheduler, "model": "minet"}
     del settings["client"]
     (tmp_path / "c.yaml").write_text(json.dumps(settings))
     return tmp_path / "c.yaml"
@@ -69,7 +67,7 @@ def test_tcga_subtyping(cohort, config, tmp_path):
     assert len({(row["site"], row["fold"]) for row in rows}) == 3
 
 
-def test_the_classic_table_runs_and_resumes(client, tmp_path):
+def test_the_classic_table_runs_and_resumes(scheduler, tmp_path):
     bag, label = np.arange(40).repeat(3), np.arange(40) % 2
     noise = np.random.default_rng(0).normal(size=(120, 40))
     # Each rare feature barely varies, but for one bag, which must not be misjudged when held out.
@@ -77,37 +75,19 @@ def test_the_classic_table_runs_and_resumes(client, tmp_path):
     features = np.hstack([noise[:, :20] + 4 * label[bag, None], rare])
     np.savez(tmp_path / "musk1.npz", features=features, bag=bag, label=label)
     flags = ["--out", tmp_path, "--sets", "musk1", "--networks", "minet", "--runs", "1"]
-    flags += ["--folds", "2", "--epochs", "5", "--scheduler", client.scheduler.address]
+    flags += ["--folds", "2", "--epochs", "5", "--scheduler", scheduler]
     assert "run0" in run("classic_mil.py", tmp_path, *flags)
     assert "run0" not in run("classic_mil.py", tmp_path, *flags)
     assert float(read_rows(tmp_path / "table.csv")[0]["musk1"]) > 0.9
 
 
-def stand_in(folder, monkeypatch, **scripts):
-    """Put stand-ins for SLURM's commands on the path."""
-    for name, script in scripts.items():
-        (folder / name).write_text(f"#!/bin/bash\n{script}\n")
-        (folder / name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{folder}:{Path(sys.executable).parent}:{os.environ['PATH']}")
-
-
-def test_the_slurm_study(cohort, config, tmp_path, monkeypatch):
+def test_the_slurm_study(cohort, config, tmp_path, stand_ins, monkeypatch):
     sbatch = """tasks=1
 while [[ $1 == --* ]]; do [[ $1 == --array=* ]] && tasks=$(seq "${1#*1-}"); shift; done
 for n in $tasks; do SLURM_ARRAY_TASK_ID=$n "$@" >&2; done; echo 1"""
-    stand_in(tmp_path, monkeypatch, sbatch=sbatch)
+    stand_ins(sbatch=sbatch)
     monkeypatch.setenv("JOBS", "2")
     arguments = [cohort / "slides", cohort / "labels.csv", tmp_path / "my study", config]
     ran = subprocess.run([PIPELINES / "slurm_study.sh", *arguments], capture_output=True, text=True)
     assert ran.stderr.count("Slides: 6 done") == 2
     assert len(read_rows(tmp_path / "my study/results/predictions.csv")) == 12
-
-
-def test_workers_as_slurm_jobs(slides, tmp_path, monkeypatch):
-    sbatch = 'setsid bash -c "$(cat "$1")" >/dev/null 2>&1 & echo "Submitted batch job $!"'
-    stand_in(tmp_path, monkeypatch, sbatch=sbatch, scancel='kill -- "-$1"')
-    slurm = {"cores": 1, "memory": "2GB", "scheduler_options": {"host": "127.0.0.1"}}
-    slurm["worker_extra_args"] = ["--host", "127.0.0.1", "--no-dashboard"]
-    (tmp_path / "c.yaml").write_text(json.dumps({"slurm": slurm}))
-    outcome = wsimil.tile(slides, out=tmp_path / "store", config=tmp_path / "c.yaml")
-    assert [row["status"] for row in outcome.rows] == ["done"] * 3

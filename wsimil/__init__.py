@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from wsimil.outcome import Outcome as Outcome
     from wsimil.stages.check import check as check
     from wsimil.stages.demo import demo as demo
+    from wsimil.stages.doctor import doctor as doctor
     from wsimil.stages.embed import embed as embed
     from wsimil.stages.embed import fetch as fetch
     from wsimil.stages.embed import tile as tile
@@ -33,6 +34,7 @@ _MODULES = {
     "Outcome": "outcome",
     "check": "stages.check",
     "demo": "stages.demo",
+    "doctor": "stages.doctor",
     "embed": "stages.embed",
     "evaluate": "stages.evaluate",
     "exclude": "stages.exclude",

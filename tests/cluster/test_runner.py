@@ -1,16 +1,15 @@
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
 
-import pytest
 from distributed import Client, get_worker
 
 from tests.making import cli
-from wsimil import InputError, SlideError
+from wsimil import SlideError
 from wsimil.cluster import allocation
-from wsimil.cluster.connect import connect, slurm_options
 from wsimil.cluster.runner import run_tasks
 from wsimil.cluster.task import Failure
 from wsimil.settings import Compute
@@ -37,14 +36,14 @@ def test_a_job_that_crashes_or_hangs_fails_alone_after_three_tries(tmp_path):
         assert (tmp_path / name).read_text() == "xxx"
 
 
-def test_a_scheduler_is_joined_by_its_address_and_left_running(client):
+def test_a_scheduler_is_joined_by_its_address_and_left_running(client, scheduler):
     def work(job, task):
         return get_worker().address
 
-    compute = Compute(scheduler=client.scheduler.address)
+    compute = Compute(scheduler=scheduler)
     ((_, address),) = run_tasks("t", work, {"a": 1}, compute, kind="light")
     assert address in client.nthreads()
-    assert address.startswith("tcp://127.0.0.1:")
+    assert address.startswith("tls://127.0.0.1:")
 
 
 def test_a_scheduler_and_workers_of_their_own_share_the_slides(slides, tmp_path):
@@ -78,17 +77,23 @@ def test_a_slurm_allocation_limits_the_cores_and_the_memory(monkeypatch):
     assert (allocation.cores(), allocation.memory()) == (1, 2**30)
 
 
-def test_each_gpu_gets_one_worker(monkeypatch):
-    monkeypatch.setattr(allocation, "gpus", lambda device: ["3", "5"])
-    with connect(Compute(), "embed", 10) as client:
-        seen = client.run(lambda: os.environ["CUDA_VISIBLE_DEVICES"])
-    assert sorted(seen.values()) == ["3", "5"]
+def test_one_of_four_workers_fails_every_slide_and_is_retired(tmp_path, warned):
+    def work(job, task):
+        with (tmp_path / job).open("a") as tries:
+            tries.write(str(get_worker().name))
+        if get_worker().name == 2:
+            raise RuntimeError("CUDA error: uncorrectable ECC error")
+        if job.startswith("bad"):
+            raise SlideError("it is damaged")
+        time.sleep(0.05)
+        return job
 
-
-def test_slurm_workers_leave_before_their_wall_time():
-    jobs, options = slurm_options({"jobs": "4", "cores": "8", "walltime": "01:00:00"})
-    assert (jobs, options["cores"]) == (4, 8)
-    assert options["worker_extra_args"] == ["--lifetime", "3300s", "--lifetime-stagger", "100s"]
-    bad = Compute(slurm={"walltime": "1h"})
-    with pytest.raises(InputError, match="slurm section"), connect(bad, "embed", 1):
-        pass
+    good, bad = [f"s{n:02}" for n in range(40)], ["bad0", "bad1", "bad2"]
+    jobs = {name: name for name in good[:20] + bad + good[20:]}
+    found = dict(run_tasks("t", work, jobs, Compute(workers=4), kind="light"))
+    assert found == {name: name for name in good} | dict.fromkeys(bad, Failure("it is damaged"))
+    (warning,) = warned
+    assert warning.startswith(f"Worker 2 at 127.0.0.1 ({socket.gethostname()}")
+    assert "ECC error" in warning
+    tries = [(tmp_path / name).read_text() for name in jobs]
+    assert (max(map(len, tries)), sum("2" in each for each in tries)) == (2, 3)

@@ -12,6 +12,7 @@ import typer
 from typer import Argument, Option
 
 import wsimil
+from wsimil.cli.checks import print_checks
 from wsimil.cli.console import printable, reporting
 
 if TYPE_CHECKING:
@@ -87,6 +88,23 @@ def check(
 ) -> None:
     """Say what would go wrong, and how long it would take, before hours are spent."""
     _do(lambda: wsimil.check(slides, labels=labels, contact_sheet=contact_sheet, **settings))
+
+
+@app.command(epilog="Example: wsimil doctor slides/ --out study")
+def doctor(
+    slides: Annotated[
+        list[Path] | None, Argument(help="Slides to time the reading on. Default: a synthetic one.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(help="The folder that you will write to, to test its locks.")
+    ] = None,
+    **settings: Any,
+) -> None:
+    """Test this machine or cluster: GPUs, weights, locks and speed. Takes about a minute."""
+    with reporting():
+        outcome = wsimil.doctor(slides or None, out=out, **settings)
+    print_checks(outcome.rows)
+    raise typer.Exit(1 if outcome.failed else 0)
 
 
 @app.command(epilog="Example: wsimil tile slides/ --out store --mpp 0.5 --tile-px 256")
@@ -193,8 +211,8 @@ def status(
     else:
         for row in outcome.rows:
             if row["status"] != "done" or row["warnings"]:
-                said = row["cause"] or row["warnings"]
-                typer.echo(printable(f"{row['status']:7}{row['slide_id']}  {said}".rstrip()))
+                detail = row["cause"] or row["warnings"]
+                typer.echo(printable(f"{row['status']:7}{row['slide_id']}  {detail}".rstrip()))
         typer.echo(", ".join(f"{count} {name}" for name, count in counts.items()))
     raise typer.Exit(1 if outcome.failed else 0)
 
@@ -240,14 +258,14 @@ def with_settings(names: Collection[str]) -> typer.Typer:
     for command in app.registered_commands:
         function: Any = command.callback
         signature = inspect.signature(function)
-        own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
-        if len(own) < len(signature.parameters):
+        declared = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+        if len(declared) < len(signature.parameters):
             flags, name = [], command.name or function.__name__
             if name in names:
                 from wsimil.cli.flags import flags_for
 
                 flags = flags_for(name)
-            function.__signature__ = signature.replace(parameters=[*own, *flags])
+            function.__signature__ = signature.replace(parameters=[*declared, *flags])
             function.__annotations__ |= {flag.name: flag.annotation for flag in flags}
     return app
 

@@ -33,14 +33,14 @@ class _Display(logging.Handler):
         self._bars: tuple[Bars, TaskID] | None = None
         self._stage: Progress | None = None
         self._began = self._printed = 0.0
-        self._said: set[str] = set()
+        self._shown: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
         # Each stage of a run meets the same bad slides and rows. Its own log file has them all.
-        if (message := record.getMessage()) not in self._said:
+        if (message := record.getMessage()) not in self._shown:
             self._console.print(Text.assemble(_MARKS.get(record.levelno, ""), printable(message)))
         if record.levelno >= logging.WARNING:
-            self._said.add(message)
+            self._shown.add(message)
 
     def show(self, progress: Progress) -> None:
         now = time.monotonic()

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 
 from dask.system import cpu_count
 from distributed.system import memory_limit
@@ -26,7 +27,7 @@ def gpus(device: str) -> list[str]:
     """Return a value of CUDA_VISIBLE_DEVICES for each GPU that is to be used."""
     count = 0
     # Importing torch takes seconds, which a machine without NVIDIA's driver can save.
-    if device == "cuda" or (device == "auto" and _has_driver()):
+    if device == "cuda" or (device == "auto" and has_driver()):
         import torch
 
         count = torch.cuda.device_count()
@@ -38,5 +39,16 @@ def gpus(device: str) -> list[str]:
     return (visible.split(",") if visible else [str(index) for index in range(count)])[:count]
 
 
-def _has_driver() -> bool:
+def place(*, with_host: bool = True) -> str:
+    """Say where this process runs, as in 'node17, GPU 3, SLURM job 4711'."""
+    parts = [socket.gethostname()] if with_host else []
+    if visible := os.environ.get("CUDA_VISIBLE_DEVICES"):
+        parts.append(f"GPU {visible}")
+    if job := os.environ.get("SLURM_JOB_ID"):
+        parts.append(f"SLURM job {job}")
+    return ", ".join(parts)
+
+
+def has_driver() -> bool:
+    """Say whether NVIDIA's driver is installed."""
     return bool(shutil.which("nvidia-smi")) or os.path.exists("/dev/nvidiactl")

@@ -1,9 +1,8 @@
-"""Hand jobs to workers one by one, and survive the workers that die."""
+"""Hand jobs to workers one by one, and survive the workers that die or are broken."""
 
 import logging
 import time
 import uuid
-from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import suppress
@@ -14,9 +13,10 @@ from typing import Any, Generic, TypeVar
 from distributed import KilledWorker
 
 from wsimil.cluster.connect import Work, connect
-from wsimil.cluster.progress import Progress, watcher
+from wsimil.cluster.dispatch import Dispatcher
+from wsimil.cluster.progress import Progress, tracked, watcher
 from wsimil.cluster.task import Failure, Task, attempt
-from wsimil.errors import WsimilError
+from wsimil.cluster.workers import Worker, Workers
 from wsimil.logs import report_failure
 from wsimil.settings import Compute
 
@@ -24,8 +24,8 @@ log = logging.getLogger(__name__)
 
 _J = TypeVar("_J")
 _R = TypeVar("_R")
-_ATTEMPTS = 3
 _POLL_SECONDS = 0.25
+_LOST = (KilledWorker, CancelledError, TimeoutError)
 
 
 def run_tasks(
@@ -65,12 +65,27 @@ def collect_tasks(
     return {name: results[name] for name in sorted(results)}, dict(sorted(failed.items()))
 
 
-class _Run(Generic[_J, _R]):
-    """Each task is pinned to a worker, so that Dask never retries it and kills a second one.
+def run_on_each_worker(
+    title: str, work: Callable[[_J, Task], _R], job: _J, compute: Compute
+) -> list[_R | Failure]:
+    """Run one job on every worker that `compute.client` has now. Nothing is tried again."""
+    workers = Workers(compute.client)
+    call = _bound(work, job, name=title, topic=f"wsimil-{uuid.uuid4().hex}", compute=compute)
+    futures = {at: _submit(compute.client, call, title, at) for at in workers.connected()}
+    results: list[_R | Failure] = []
+    for address, future in tracked(title, futures.items(), len(futures)):
+        while not future.done() and address in workers.connected():
+            time.sleep(_POLL_SECONDS)
+        try:
+            results.append(_result(future, alive=address in workers.connected()))
+        except _LOST:
+            results.append(Failure("the worker crashed, ran out of memory or hung."))
+        future.release()
+    return results
 
-    The tasks of a worker that dies are tried again, each alone on a worker. That way a job that
-    crashes its process is charged for it, and its neighbours are not.
-    """
+
+class _Run(Generic[_J, _R]):
+    """Carries out on Dask what a `Dispatcher` decides."""
 
     def __init__(
         self,
@@ -83,30 +98,27 @@ class _Run(Generic[_J, _R]):
         depth: int,
     ) -> None:
         self._client, self._work, self._jobs, self._depth = client, work, jobs, depth
-        self._compute = compute.model_copy(update={"client": None})
+        self._compute = compute
+        self._workers, self._dispatcher = Workers(client), Dispatcher(jobs)
         self._progress, self._shares = Progress(title, len(jobs)), dict[str, float]()
         self._topic = f"wsimil-{uuid.uuid4().hex}"
-        self._waiting = deque(jobs)
         self._running: dict[str, tuple[Any, str]] = {}
-        self._deaths = Counter[str]()
         self._wake: SimpleQueue[object] = SimpleQueue()
 
     def results(self) -> Iterator[tuple[str, _R | Failure]]:
         show, warn_at = watcher.get(), time.monotonic() + 30
         self._client.subscribe_topic(self._topic, self._on_progress)
         try:
-            while self._waiting or self._running:
-                workers = self._workers()
-                if not workers and time.monotonic() > warn_at:
-                    log.warning("The cluster has no workers. Waiting for one.")
-                    warn_at += 600
-                ended = list(self._collect(workers))
-                self._submit(workers)
+            while self._dispatcher.unfinished:
+                ended = self._step()
+                if not self._dispatcher.has_workers and time.monotonic() > warn_at:
+                    log.warning("The cluster has no usable workers. Waiting for one.")
+                    warn_at = time.monotonic() + 600
                 self._progress.finished += len(ended)
                 self._progress.partly = sum(self._shares.get(name, 0) for name in self._running)
                 show(self._progress)
                 yield from ended
-                if self._waiting or self._running:
+                if self._dispatcher.unfinished:
                     with suppress(Empty):
                         self._wake.get(timeout=_POLL_SECONDS)
         finally:
@@ -117,72 +129,64 @@ class _Run(Generic[_J, _R]):
                 for future, _ in self._running.values():
                     future.release()
 
-    def _workers(self) -> dict[str, int]:
-        try:
-            if self._client.status == "running":
-                return dict(self._client.nthreads())
-        except (OSError, CancelledError):
-            pass
-        raise WsimilError("The Dask scheduler has gone. Finished work is kept: run again.")
-
     def _on_progress(self, event: tuple[float, tuple[str, int, float]]) -> None:
         name, tiles, self._shares[name] = event[1]
         self._progress.tiles += tiles
 
-    def _submit(self, workers: Mapping[str, int]) -> None:
-        held: dict[str, list[str]] = {address: [] for address in workers}
-        for name, (_, address) in self._running.items():
-            held[address].append(name)
-        for slot in range(self._depth):
-            for address, names in held.items():
-                if not self._waiting or len(names) != slot or slot >= workers[address]:
-                    continue
-                if names and any(self._deaths[name] for name in (*names, self._waiting[0])):
-                    continue
-                names.append(name := self._waiting.popleft())
-                future = self._client.submit(
-                    partial(
-                        attempt,
-                        self._work,
-                        self._jobs[name],
-                        name=name,
-                        topic=self._topic,
-                        compute=self._compute,
-                    ),
-                    key=f"{self._progress.title}-{uuid.uuid4().hex}",
-                    workers=[address],
-                    allow_other_workers=False,
-                )
-                future.add_done_callback(self._wake.put)
-                self._running[name] = (future, address)
+    def _step(self) -> list[tuple[str, _R | Failure]]:
+        """Collect the jobs that have ended, start others, and return the final outcomes."""
+        workers = self._workers.connected()
+        slots = {worker.name: min(self._depth, worker.threads) for worker in workers.values()}
+        self._dispatcher.update_workers(slots, more_queued=self._workers.queued() > 0)
+        done = list(self._collect(workers))
+        addresses = {worker.name: worker.address for worker in workers.values()}
+        for name, worker in self._dispatcher.assign():
+            job, address = self._jobs[name], addresses[worker]
+            call = _bound(self._work, job, name=name, topic=self._topic, compute=self._compute)
+            future = _submit(self._client, call, self._progress.title, address)
+            future.add_done_callback(self._wake.put)
+            self._running[name] = (future, address)
+        return [*done, *self._dispatcher.take_failures()]
 
-    def _collect(self, workers: Mapping[str, int]) -> Iterator[tuple[str, _R | Failure]]:
+    def _collect(self, workers: Mapping[str, Worker]) -> Iterator[tuple[str, _R]]:
         for name, (future, address) in list(self._running.items()):
             if not future.done() and address in workers:
                 continue
             del self._running[name]
             try:
-                yield name, self._result(future, address in workers)
-            except (KilledWorker, CancelledError, TimeoutError):
-                self._deaths[name] += 1
-                if self._deaths[name] < _ATTEMPTS:
-                    log.info("%s lost its worker, and is tried again alone.", name)
-                    self._waiting.append(name)
-                else:
-                    cause = (
-                        f"its worker crashed, ran out of memory or hung, {_ATTEMPTS} times. Check "
-                        "the file, or allow more memory, wall time or --stall-timeout."
-                    )
-                    yield name, Failure(cause)
-            future.release()
+                result = _result(future, alive=address in workers)
+            except _LOST:
+                self._dispatcher.lost(name)
+                continue
+            finally:
+                future.release()
+            if isinstance(result, Failure):
+                self._dispatcher.failed(name, result)
+            else:
+                self._dispatcher.succeeded(name)
+                yield name, result
 
-    def _result(self, future: Any, alive: bool) -> _R | Failure:
-        if not alive:
-            raise CancelledError
-        try:
-            result: _R | Failure = future.result(timeout=60)
-        except (KilledWorker, CancelledError, TimeoutError):
-            raise
-        except Exception as error:
-            return Failure(f"its worker cannot run it ({error!r}). Install this wsimil there.")
-        return result
+
+def _bound(
+    work: Callable[[_J, Task], _R], job: _J, *, name: str, topic: str, compute: Compute
+) -> Callable[[], _R | Failure]:
+    """A client cannot be sent to a worker, and the `slurm` section may hold keys."""
+    sendable = compute.model_copy(update={"client": None, "slurm": None})
+    return partial(attempt, work, job, name=name, topic=topic, compute=sendable)
+
+
+def _submit(client: Any, call: Callable[[], object], title: str, address: str) -> Any:
+    """Pin a task to a worker, so that Dask never retries it and kills a second one."""
+    key = f"{title}-{uuid.uuid4().hex}"
+    return client.submit(call, key=key, workers=[address], allow_other_workers=False)
+
+
+def _result(future: Any, *, alive: bool) -> Any:
+    if not alive:
+        raise CancelledError
+    try:
+        return future.result(timeout=60)
+    except _LOST:
+        raise
+    except Exception as error:
+        return Failure(f"its worker cannot run it ({error!r}). Install this wsimil there.")

@@ -6,13 +6,13 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from distributed import get_worker
 
-from wsimil.cluster import allocation
-from wsimil.errors import SlideError, WsimilError
+from wsimil.cluster import allocation, gpu
+from wsimil.errors import WsimilError
 from wsimil.settings import Compute
 
 _J = TypeVar("_J")
@@ -27,6 +27,13 @@ class Failure:
 
     message: str
     trace: str = ""
+    place: str = field(default="", kw_only=True, compare=False)
+    """The worker's machine, GPU and SLURM job."""
+    worker_unusable: bool = field(default=False, kw_only=True)
+
+
+class UnusableWorkerError(WsimilError):
+    """This worker can do no job of this kind, and another worker may."""
 
 
 class Task:
@@ -40,13 +47,18 @@ class Task:
         self.memory: int = self._worker.memory_manager.memory_limit or allocation.memory()
 
     def device(self) -> str:
-        """Return 'cuda' or 'cpu'."""
+        """Return 'cuda' or 'cpu'. The first call tries the GPU with a small kernel."""
+        if self._compute.device == "cpu":
+            return "cpu"
+
         import torch
 
-        if self._compute.device != "cpu" and torch.cuda.is_available():
+        if torch.cuda.device_count():
+            if problem := gpu.gpu_problem():
+                raise UnusableWorkerError(f"the GPU cannot be used: {problem}. {gpu.REMEDY}")
             return "cuda"
         if self._compute.device == "cuda":
-            raise SlideError("--device cuda, but this worker has no GPU. Give its job one.")
+            raise UnusableWorkerError("there is no GPU for --device cuda. Give its job one.")
         return "cpu"
 
     def use_one_thread(self) -> None:
@@ -88,12 +100,14 @@ def attempt(
     try:
         return work(job, task)
     except WsimilError as error:
-        return Failure(str(error))
+        unusable = isinstance(error, UnusableWorkerError)
+        return Failure(str(error), place=allocation.place(), worker_unusable=unusable)
     except OSError as error:
-        return Failure(f"{error}. Check the disk's space and rights, and run again.")
+        message = f"{error}. Check the disk's space and rights, and run again."
+        return Failure(message, place=allocation.place())
     except Exception as error:
         message = f"unexpected {type(error).__name__}: {error}. The run's log has the trace."
-        return Failure(message, traceback.format_exc())
+        return Failure(message, traceback.format_exc(), place=allocation.place())
     finally:
         _running.discard(task)
         task.send_progress()

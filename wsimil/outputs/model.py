@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from wsimil.errors import InputError
 from wsimil.files import Manifest, Record
+from wsimil.locks import Timeout, file_lock
 from wsimil.outputs.checksums import verified_notes
 from wsimil.outputs.distribution import TrainingDistribution
 from wsimil.recipe import EncoderSpec, Recipe, TileFilters
@@ -139,7 +139,7 @@ def locked_for_training(out: Path) -> Iterator[None]:
     """Keep a second run from training into the same folder."""
     with ExitStack() as stack:
         try:
-            stack.enter_context(FileLock(out / ".lock", timeout=0))
+            stack.enter_context(file_lock(out / ".lock", timeout=0))
         except Timeout:
             raise InputError(f"Another run is training into {out}. Wait for it to end.") from None
         yield

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Literal
 
-from filelock import FileLock
 from pydantic import Field, TypeAdapter
 
 from wsimil.errors import InputError
 from wsimil.files import Record, write_text
+from wsimil.locks import file_lock
 from wsimil.outputs.regions import (
     REGION_COLUMNS,
     Region,
@@ -52,7 +52,7 @@ def all_verdicts(results: Path) -> dict[str, dict[str, Verdict]]:
 def record_verdict(results: Path, slide_id: str, verdict: Verdict, origin: tuple[int, int]) -> None:
     """Save a verdict at once, with the slide's GeoJSON and the table of all slides' verdicts."""
     folder = results / slide_id
-    with FileLock(results / ".verdicts.lock"):
+    with file_lock(results / ".verdicts.lock"):
         verdicts = read_verdicts(folder) | {verdict.region.id: verdict}
         verdicts = {key: each for key, each in verdicts.items() if each.verdict or each.note}
         write_text(folder / "verdicts.json", _VERDICTS.dump_json(verdicts).decode())

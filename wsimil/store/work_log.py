@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from wsimil.files import write_json, write_text
+from wsimil.locks import FileLock, Timeout, file_lock
 
 
 class BusyError(Exception):
@@ -24,7 +23,7 @@ class WorkLog:
     def lock(self, name: str = ".store") -> FileLock:
         """Return a lock. The system frees it when its holder dies, and only then."""
         (self._root / "locks").mkdir(parents=True, exist_ok=True)
-        return FileLock(self._root / "locks" / f"{name}.lock")
+        return file_lock(self._root / "locks" / f"{name}.lock")
 
     def staging_folder(self, slide_id: str) -> Path:
         """Return the folder where a claimed slide's arrays are written before they are renamed."""

@@ -1,0 +1,1 @@
+"""The checks and measurements of `wsimil doctor`, as plain functions."""
