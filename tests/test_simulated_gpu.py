@@ -23,8 +23,7 @@ sys.path.append({str(TOOLS)!r})
 import simulated_gpu, torch
 torch.cuda.get_device_name = lambda *_: "Simulated GPU"
 """
-# Dropout is off, since a GPU draws other random numbers.
-TRAINING = {"folds": 2, "inner_folds": 2, "epochs": 3, "dropout": 0}
+TRAINING = {"folds": 2, "inner_folds": 2, "epochs": 3}
 
 pytestmark = [
     pytest.mark.skipif(
@@ -75,9 +74,16 @@ def test_embed_gives_the_features_of_the_cpu(precision, tolerance, fast, on_gpu,
 
 def test_train_gives_the_predictions_of_the_cpu(study, cohort, client, on_gpu, tmp_path):
     common = {"store": study.path / "store", "labels": cohort / "labels.csv", **TRAINING}
+    common |= {"model": "gated-attnet", "dropout": 0}  # a GPU draws other random numbers
     expected = wsimil.train(out=tmp_path / "cpu", client=client, **common).table
     found = wsimil.train(out=tmp_path / "gpu", **on_gpu, **common).table
     np.testing.assert_allclose(found.p_tumor, expected.p_tumor, atol=0.02)
+
+
+def test_the_default_networks_find_the_lesions(study, cohort, on_gpu, tmp_path):
+    store, labels = study.path / "store", cohort / "labels.csv"
+    outcome = wsimil.train(store, labels=labels, out=tmp_path, **on_gpu, **TRAINING)
+    assert outcome.metrics["slides"]["auc"]["value"] > 0.8
 
 
 def test_predict_gives_the_probabilities_and_maps_of_the_cpu(study, client, on_gpu, tmp_path):

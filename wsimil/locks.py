@@ -4,7 +4,6 @@ import errno
 from pathlib import Path
 from typing import Any
 
-from filelock import AcquireReturnProxy
 from filelock import FileLock as FileLock
 from filelock import Timeout as Timeout
 
@@ -24,7 +23,7 @@ def file_lock(path: Path, *, timeout: float = -1) -> FileLock:
 
 
 class _SystemLock(FileLock):
-    def acquire(self, *args: Any, **kwargs: Any) -> AcquireReturnProxy:
+    def acquire(self, *args: Any, **kwargs: Any) -> Any:
         try:
             return super().acquire(*args, **kwargs)
         except OSError as error:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 
+import dask
 from distributed import Client, get_worker
 
 from tests.making import cli
@@ -27,9 +28,10 @@ def test_a_job_that_crashes_or_hangs_fails_alone_after_three_tries(tmp_path):
         return job.upper()
 
     jobs = {name: name for name in ("a", "crash", "b", "hang", "bad", "c")}
-    found = dict(
-        run_tasks("t", work, jobs, Compute(workers=2, stall_timeout=2), kind="embed", depth=2)
-    )
+    compute = Compute(workers=2, stall_timeout=2)
+    # With Dask's own timeout for lost workers, a slow restart would cost a worker for good.
+    with dask.config.set({"distributed.deploy.lost-worker-timeout": "10ms"}):
+        found = dict(run_tasks("t", work, jobs, compute, kind="embed", depth=2))
     assert [found[name] for name in ("a", "b", "c", "bad")] == ["A", "B", "C", Failure("its cause")]
     for name in ("crash", "hang"):
         assert "3 times" in found[name].message

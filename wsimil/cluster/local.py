@@ -23,6 +23,14 @@ Work = Literal["light", "model", "embed"]
 
 _CORES_PER_EMBEDDING_WORKER = 8
 _BYTES_PER_WORKER = 2 * 2**30
+_CONFIG = {
+    **tuning.WORKER_CONFIG,
+    **tuning.SCHEDULER_CONFIG,
+    "distributed.nanny.pre-spawn-environ": tuning.WORKER_ENVIRONMENT,
+    # Dask would close a nanny for good if its worker is absent 15 s after a crash. That happens
+    # when it is slow to start or crashes again, and a run would then wait for workers for ever.
+    "distributed.deploy.lost-worker-timeout": "365d",
+}
 
 
 @contextmanager
@@ -89,11 +97,10 @@ def _cluster(compute: Compute, work: Work, tasks: int, gpus: list[str]) -> Itera
         for index in range(count)
     }
     scheduler = {"cls": Scheduler, "options": {**network, "port": 0}}
-    environment = {"distributed.nanny.pre-spawn-environ": dict(tuning.WORKER_ENVIRONMENT)}
     with (
         _spawning(),
         _quiet(),
-        dask.config.set({**tuning.WORKER_CONFIG, **tuning.SCHEDULER_CONFIG, **environment}),
+        dask.config.set(_CONFIG),
         SpecCluster(
             workers, scheduler, security=security, silence_logs=logging.CRITICAL
         ) as cluster,

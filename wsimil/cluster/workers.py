@@ -31,8 +31,10 @@ class Workers:
         try:
             if self._client.status == "running":
                 if self._client.nthreads().keys() != self._connected.keys():
-                    found = self._client.scheduler_info(n_workers=-1)["workers"]
-                    self._connected = {at: _worker(at, facts) for at, facts in found.items()}
+                    found = self._client.sync(self._client.scheduler.identity, n_workers=-1)
+                    self._connected = {
+                        at: _worker(at, facts) for at, facts in found["workers"].items()
+                    }
                 return self._connected
         except (OSError, CancelledError):
             pass
