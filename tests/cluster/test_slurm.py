@@ -106,6 +106,13 @@ def test_a_security_object_is_used_as_it_is_and_turning_tls_off_warns(jobs, tmp_
     assert "turns TLS off" in warned[0]
 
 
+def test_doctor_says_when_no_job_starts(jobs, stand_ins, encoder):
+    stand_ins(sbatch="echo Submitted batch job 1", scancel="true")
+    outcome = wsimil.doctor(encoder=encoder, slurm=SLURM, stall_timeout=1)
+    assert list(outcome.failed) == ["This machine: cluster"]
+    assert "No worker connected within 1 s" in outcome.failed["This machine: cluster"]
+
+
 def test_workers_leave_before_their_wall_time():
     jobs, options = slurm_options({"jobs": "4", "cores": "8", "walltime": "01:00:00"})
     assert (jobs, options["cores"]) == (4, 8)

@@ -14,7 +14,7 @@ from distributed import KilledWorker
 
 from wsimil.cluster.connect import Work, connect
 from wsimil.cluster.dispatch import Dispatcher
-from wsimil.cluster.progress import Progress, tracked, watcher
+from wsimil.cluster.progress import Progress, watcher
 from wsimil.cluster.task import Failure, Task, attempt
 from wsimil.cluster.workers import Worker, Workers
 from wsimil.logs import report_failure
@@ -73,7 +73,7 @@ def run_on_each_worker(
     call = _bound(work, job, name=title, topic=f"wsimil-{uuid.uuid4().hex}", compute=compute)
     futures = {at: _submit(compute.client, call, title, at) for at in workers.connected()}
     results: list[_R | Failure] = []
-    for address, future in tracked(title, futures.items(), len(futures)):
+    for address, future in futures.items():
         while not future.done() and address in workers.connected():
             time.sleep(_POLL_SECONDS)
         try:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsimil.diagnostics.checks import Check, verdict
-from wsimil.embedding.engines import Engine, load_engine
+from wsimil.embedding.engines import Loaded, load_engine
 from wsimil.embedding.timing import Clock
 from wsimil.geometry import Pixels
 from wsimil.recipe import EncoderSpec
@@ -35,9 +35,10 @@ class EncoderTrial:
 
     def check_features(self) -> Check:
         """Compare each tile's features by their cosine, after the tiles' mean is taken away."""
-        engine, tiles = self._engine(), _drawn_tiles()
+        loaded, tiles = self._load(), _drawn_tiles()
+        engine = loaded.engine
         how = f"{self.spec.name} in {engine.name}, {engine.precision}"
-        features = self._encode(engine, tiles)
+        features = self._encode(loaded, tiles)
         remedy = "Try --precision fp32, and then --engine torch. If it still fails, report it."
         if not np.isfinite(features).all():
             return verdict("features", f"{how}: not finite.", passed=False, remedy=remedy)
@@ -45,7 +46,7 @@ class EncoderTrial:
             detail = f"{how}: finite. This is the reference, so there is nothing to compare."
             return Check(name="features", status="ok", detail=detail)
         plain = Inference(precision="fp32", engine="torch")
-        reference = self._encode(load_engine(self.spec, plain, "cpu", self.cores).engine, tiles)
+        reference = self._encode(load_engine(self.spec, plain, "cpu", self.cores), tiles)
         ours, theirs = features - reference.mean(0), reference - reference.mean(0)
         lengths = np.linalg.norm(ours, axis=1) * np.linalg.norm(theirs, axis=1)
         worst = float(((ours * theirs).sum(1) / lengths).min())
@@ -58,7 +59,7 @@ class EncoderTrial:
 
     def tiles_per_second(self, seconds: float) -> float:
         """Encode tiles that are already in memory, for about `seconds`."""
-        engine, on_gpu = self._engine(), self.device == "cuda"
+        engine, on_gpu = self._load().engine, self.device == "cuda"
         threads = _GPU_THREADS if on_gpu else self.cores
         size = self.inference.batch_size if on_gpu else _CPU_BATCH
         batch = np.take(_drawn_tiles(), range(size), axis=0, mode="wrap")
@@ -76,10 +77,11 @@ class EncoderTrial:
             tiles = sum(pool.map(encode_until, [start + seconds] * threads))
         return tiles / (time.perf_counter() - start)
 
-    def _engine(self) -> Engine:
-        return load_engine(self.spec, self.inference, self.device, self.cores).engine
+    def _load(self) -> Loaded:
+        return load_engine(self.spec, self.inference, self.device, self.cores)
 
-    def _encode(self, engine: Engine, tiles: Pixels) -> NDArray[np.float32]:
+    def _encode(self, loaded: Loaded, tiles: Pixels) -> NDArray[np.float32]:
+        engine = loaded.engine
         self.tick()
         with ThreadPoolExecutor(self.cores) as pool:
             parts = np.array_split(tiles, min(self.cores, len(tiles)))

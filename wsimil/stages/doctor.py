@@ -1,5 +1,6 @@
 """`wsimil doctor`: is this machine, or this cluster, ready?"""
 
+import logging
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Unpack
@@ -15,6 +16,8 @@ from wsimil.keywords import DoctorKeywords
 from wsimil.outcome import Outcome
 from wsimil.settings import Compute, Inference, PathLike, Settings, lists_settings
 from wsimil.slides.find import Slides
+
+log = logging.getLogger(__name__)
 
 
 @lists_settings(groups.DOCTOR)
@@ -33,6 +36,7 @@ def doctor(
     chosen = Settings(groups.DOCTOR, config, settings)
     sources = sample_slides(slides) if slides else []
     folder = Path(out).absolute() if out else None
+    log.info("Running the checks. This takes about a minute.")
     checks = [Check(name="software", status="note", detail=software())]
     sections, encoders, lock = {"This machine": checks}, [], None
 
