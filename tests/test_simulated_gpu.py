@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import wsimil
+from tests.making import write_bags, write_table
 from wsimil.cluster import allocation
 from wsimil.cluster.connect import connect
 from wsimil.settings import Compute
@@ -80,9 +81,12 @@ def test_train_gives_the_predictions_of_the_cpu(study, cohort, client, on_gpu, t
     np.testing.assert_allclose(found.p_tumor, expected.p_tumor, atol=0.02)
 
 
-def test_the_default_networks_find_the_lesions(study, cohort, on_gpu, tmp_path):
-    store, labels = study.path / "store", cohort / "labels.csv"
-    outcome = wsimil.train(store, labels=labels, out=tmp_path, **on_gpu, **TRAINING)
+def test_the_default_networks_find_a_planted_signal(on_gpu, tmp_path):
+    signals = {f"s{n:02}": n % 2 for n in range(16)}
+    store = wsimil.import_features(write_bags(tmp_path / "bags", signals), out=tmp_path / "store")
+    labels = write_table(tmp_path / "labels.csv", "slide_id,label", signals.items())
+    settings = on_gpu | TRAINING | {"epochs": 1}
+    outcome = wsimil.train(store.path, labels=labels, out=tmp_path / "model", **settings)
     assert outcome.metrics["slides"]["auc"]["value"] > 0.8
 
 
