@@ -143,6 +143,7 @@ def main() -> None:
         for path in paths
     }
     local = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    local["security"] = True  # TLS with throwaway keys, so that other users cannot connect
     # Dask's default gives freed memory back at once, and every step would fault it in again.
     keep = {f"MALLOC_{name}_THRESHOLD_": 2**30 for name in ("TRIM", "MMAP")}
     dask.config.set({"distributed.nanny.pre-spawn-environ": keep})

@@ -35,7 +35,7 @@ def test_names_in_a_file_stay_as_typed(tmp_path):
         ("tile_pix: 1", "Did you mean 'tile_px'"),
         ("mpp: 1\nmpp: 2", "twice"),
         ("mpp: fine", "mpp should be a valid number"),
-        ("mpp:1", "Mind the space"),
+        ("mpp:1", "Note the space"),
         ("a: &x [1]\nb: *x", "alias"),
         ("mpp: !!python/object/apply:os.getcwd []", "mpp should be a valid number"),
         ("#" * 70_000, "over 65536 bytes"),

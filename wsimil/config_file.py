@@ -25,7 +25,7 @@ def read_config(path: Path, known: Collection[str]) -> dict[str, object]:
         if root is None:
             return {}
         if not isinstance(root, yaml.MappingNode):
-            raise InputError(f"{path} should hold lines like 'tile_px: 256'. Mind the space.")
+            raise InputError(f"{path} should hold lines like 'tile_px: 256'. Note the space.")
         pairs = [(str(key.value), loader.construct_object(node, True)) for key, node in root.value]
     except (OSError, UnicodeError, RecursionError, yaml.YAMLError) as error:
         raise InputError(f"{path} cannot be read as UTF-8 YAML: {error}") from None

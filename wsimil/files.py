@@ -57,7 +57,7 @@ def write_jpeg(path: Path, picture: "Image.Image", **options: Any) -> None:
 def possible_locations(recorded: Path, folder: Path) -> Iterator[Path]:
     """Yield where a path may be now, if it was moved together with `folder`.
 
-    The recorded path comes first. The others are its endings, joined to the folder and its nearest
+    The recorded path comes first. The others are its suffixes, joined to the folder and its nearest
     parents. All exist, but the caller must check that their content is the right one.
     """
     bases = [folder, *folder.parents[:_PARENTS_SEARCHED]]
@@ -67,7 +67,7 @@ def possible_locations(recorded: Path, folder: Path) -> Iterator[Path]:
 
 
 def digest(*values: object) -> str:
-    """Return a short, stable name for some plain values."""
+    """Return a short, stable hash of some plain values."""
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 

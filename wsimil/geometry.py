@@ -37,7 +37,7 @@ class Plane(Record):
     width: int
     height: int
     mpp: float | None = None
-    """Micrometres a pixel. Only an imported slide can be without."""
+    """Micrometres per pixel. It can be None only for an imported slide."""
     bounds: Box | None = None
     """The scanned part, for the formats that name one."""
 
@@ -96,7 +96,7 @@ class Frame:
 
 
 def tile_edge(tiling: Tiling, slide_mpp: float) -> Level0Px:
-    """Return a tile's edge on this slide, so that tiles cover like tissue on every scanner."""
+    """Return a tile's edge on this slide, so that its physical size is the same on all scanners."""
     return Level0Px(round(tiling.tile_px * tiling.mpp / slide_mpp))
 
 

@@ -25,7 +25,7 @@ class _Tissue(TypedDict, total=False):
 
 class _Resolution(TypedDict, total=False):
     slide_mpp: float | None
-    """Resolution of the slides whose own is missing or absurd, in µm per pixel."""
+    """Resolution for slides whose own is missing or implausible, in µm per pixel."""
 
 
 class _Labelling(TypedDict, total=False):
@@ -79,7 +79,7 @@ class _Compute(TypedDict, total=False):
 
 class _SlideOptions(TypedDict, total=False):
     slide_mpp: float | None
-    """Resolution of the slides whose own is missing or absurd, in µm per pixel."""
+    """Resolution for slides whose own is missing or implausible, in µm per pixel."""
     regions: PathLike | None
     """Tile only inside the annotations in this folder, named after their slides."""
     scratch: PathLike | None
@@ -137,7 +137,7 @@ class _Architecture(TypedDict, total=False):
     dropout: float | None
     """Dropout before the pooling."""
     pooling: Literal["max", "mean", "lse"] | None
-    """Pooling of instance and the MI-Nets. Default: max."""
+    """Pooling for the instance and MI-Net models. Default: max."""
     r: float | None
     """Sharpness of lse pooling. Default: 1."""
     attention_width: int | None

@@ -1,4 +1,4 @@
-"""Everything that turns a slide into a bag, so that training and prediction can be compared."""
+"""Everything that turns a slide into a bag, so that prediction can be checked against training."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
@@ -11,31 +11,31 @@ from wsimil.settings import Inference, Settings, Tiling, Tissue, Updating
 from wsimil.warning import WarningKind, WarningRecord, warning
 
 TISSUE_RULES = 2
-"""Version of tissue detection. Raise it when a slide would get other tiles."""
+"""Version of tissue detection. Increase it when a change selects different tiles."""
 PIXEL_RULES = 2
 """Version of tile reading. Version 1 interpolated a tile whose corner lay between pixels."""
 
-_SAME_SIZE = 1.2
+_SIZE_TOLERANCE = 1.2
 """Tile sizes within this ratio count as one. Scanners of one magnification differ by 15 %."""
 _UPDATE = "Run `wsimil embed --update`, which redoes only the slides that would change."
-_EMBED_AGAIN = "Embed all slides with one value of it."
+_EMBED_AGAIN = "Embed all slides with the same setting."
 _REMEDIES = {
     "tile size": "Extract all features at one physical tile size.",
     "tile edge": "Import them with --slides, so that their physical sizes can be compared.",
     "tissue detection": _UPDATE,
     "tile reading": _UPDATE,
-    "--regions": "Annotate all slides in the same way, or embed them into a new store without it.",
+    "--regions": "Annotate all slides alike, or embed them into a new store without --regions.",
 }
 
 
 class EncoderSpec(Record):
-    """The identity of some features. An import leaves out what it does not know."""
+    """The encoder that produced some features. What an import does not know is None."""
 
     name: str
-    """The array's name. It differs for other weights, another stage or other preprocessing."""
+    """The feature array's name. It changes with the weights, the stage and the preprocessing."""
     width: int
     source: str | None = None
-    """What to give `--encoder` to get it again."""
+    """The `--encoder` value that loads it."""
     weights: str | None = None
     stage: int | None = None
     digest: str | None = None
@@ -56,7 +56,7 @@ class TileFilters(Record):
     """The version of tissue detection."""
 
     @classmethod
-    def given_in(cls, chosen: Settings) -> Self:
+    def from_settings(cls, chosen: Settings) -> Self:
         """Return the filters that the user has set."""
         rules = {"tissue_rules": TISSUE_RULES} if chosen[Updating].update else {}
         return cls.model_validate(chosen[Tissue].given() | chosen[Inference].given() | rules)
@@ -65,7 +65,7 @@ class TileFilters(Record):
         """Return the flags that have a value, by their names as settings."""
         return self.model_dump(exclude_none=True, exclude={"tissue_rules"})
 
-    def or_else(self, fallback: Self) -> Self:
+    def with_defaults(self, fallback: Self) -> Self:
         """Fill the gaps from `fallback`."""
         return fallback.model_copy(update=self.model_dump(exclude_none=True))
 
@@ -76,7 +76,7 @@ class TileFilters(Record):
 
     @property
     def focus(self) -> float:
-        """The least focus, or its default."""
+        """The minimum sharpness, or its default."""
         return Inference.model_validate(self.known()).min_focus
 
 
@@ -96,7 +96,7 @@ class Recipe(Record):
 
     @classmethod
     def of_cohort(cls, recipes: Collection["Recipe"]) -> "Recipe":
-        """Return the most common recipe. It has regions if any slide has."""
+        """Return the most common recipe. Its `regions` is true if any slide used them."""
         sizes = {
             name: [size for recipe in recipes if (size := getattr(recipe, name))]
             for name in ("tile_um", "tile_px_level0")
@@ -169,9 +169,14 @@ def mixing_warnings(recipes: Mapping[str, Recipe]) -> list[WarningRecord]:
         slides = defaultdict(list)
         for slide_id, value in values.items():
             slides[value].append(slide_id)
-        groups = "; ".join(f"{v} for {len(ids)} ({some(ids, 3)})" for v, ids in slides.items())
-        message = f"The slides' bags were not all made the same way. {name}: {groups}."
-        found.append(warning(WarningKind.RECIPE_MIXED, f"{message} {remedy_for(name)}"))
+        groups = "; ".join(
+            f"{v} for {len(ids)} slides ({some(ids, 3)})" for v, ids in slides.items()
+        )
+        message = (
+            "The slides' bags were not all made the same way, which can bias a model. "
+            f"{name}: {groups}. {remedy_for(name)}"
+        )
+        found.append(warning(WarningKind.RECIPE_MIXED, message))
     return found
 
 
@@ -204,7 +209,7 @@ def _similar_sizes(sizes: Mapping[str, float], unit: str) -> dict[str, str]:
     kept: list[float] = []
     nearest = {}
     for size, _ in Counter(sizes.values()).most_common():
-        near = [other for other in kept if max(size / other, other / size) <= _SAME_SIZE]
+        near = [other for other in kept if max(size / other, other / size) <= _SIZE_TOLERANCE]
         if not near:
             kept.append(size)
         nearest[size] = near[0] if near else size

@@ -92,7 +92,7 @@ class Resolution(Group):
 
     slide_mpp: float | None = _setting(
         None,
-        "Resolution of the slides whose own is missing or absurd, in µm per pixel.",
+        "Resolution for slides whose own is missing or implausible, in µm per pixel.",
         ge=PLAUSIBLE_MPP[0],
         le=PLAUSIBLE_MPP[1],
     )
@@ -222,7 +222,7 @@ class Architecture(Group):
     widths: Widths = _setting((), "Widths of the instance layers, such as 256,128,64.")
     dropout: float | None = _setting(None, "Dropout before the pooling.", ge=0, lt=1)
     pooling: Annotated[Literal["max", "mean", "lse"], _ANY_CASE] | None = _setting(
-        None, "Pooling of instance and the MI-Nets. Default: max."
+        None, "Pooling for the instance and MI-Net models. Default: max."
     )
     r: float | None = _setting(None, "Sharpness of lse pooling. Default: 1.", ge=0.01, le=1000)
     attention_width: int | None = _setting(

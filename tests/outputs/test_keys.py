@@ -46,7 +46,7 @@ def test_the_keys_are_the_pinned_ones():
     assert found == {
         "layout": "6a6030e95039f465",
         "model": "fbc9d247b63c703f",
-        "report": "0d9612a6b365635f",
+        "report": "7a65b8bafba8f3b6",
         "prediction": "7296e01201fa57e1",
         "drawing": "6d19705659f08f90",
     }

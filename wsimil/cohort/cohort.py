@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 _NO_PATIENTS = (
     "No patient ids were found, so each slide counts as a patient, and a leak cannot be ruled out. "
-    "If slides share a patient, the result is too good: name their column with --patient-column."
+    "If slides share a patient, metrics are inflated: name their column with --patient-column."
 )
 
 
@@ -81,7 +81,7 @@ class Case:
     patient: str
     label: Label
     stratum: int
-    """The group of cases that every fold gets its share of, such as the case's class."""
+    """The group by which the folds are stratified, such as the case's class."""
     site: str
     fold: str
 
@@ -209,7 +209,7 @@ def make_cases(entries: dict[str, Entry], target: Target, splitting: Splitting) 
                 raise InputError(
                     f"Patient {name}'s slides differ in their {field} (rows "
                     f"{some(entries[s].row for s in slides)}), so they cannot be one bag. "
-                    "Give them the patient's, or use --bag slide."
+                    "Give them all the same value, or use --bag slide."
                 )
         label = target.read_label(first.label)
         cases.append(

@@ -18,6 +18,6 @@ def refuse_leaks(
             if both := sides[0] & sides[1]:
                 raise InputError(
                     f"Leakage check failed. Fold {fold} has {len(both)} {unit}s in both {one} and "
-                    f"{other}: {some(sorted(both))}. That would make the result too good. "
+                    f"{other}: {some(sorted(both))}. That would inflate the metrics. "
                     "Keep each on one side."
                 )

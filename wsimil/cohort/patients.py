@@ -45,13 +45,13 @@ def assign_patients(from_table: Mapping[str, str]) -> Patients:
     if known and unknown:
         warnings.append(
             f"{counted('Slides without a patient id, which count as a patient each', unknown)} "
-            "If they share a patient with another slide, the result is too good. Give every row "
+            "If they share a patient with another slide, metrics are inflated. Give every row "
             "its patient's id."
         )
     if similar := lookalikes(known):
         warnings.append(
             f"{counted('Patient ids that look alike, and count as different patients', similar)} "
-            "If they are the same patient, the result is too good. Spell each id one way."
+            "If they are the same patient, metrics are inflated. Spell each id one way."
         )
     if divided := sorted(barcode for barcode, ids in ids_of_barcode.items() if len(ids) > 1):
         warnings.append(

@@ -20,7 +20,7 @@ _RARE_NAMED = 5
 
 @dataclass(frozen=True)
 class Fold:
-    """Indices of cases. Each member fits on one part of the rest, and stops on another."""
+    """Indices of cases. Each member has its own training and validation cases."""
 
     name: str
     test: list[int]

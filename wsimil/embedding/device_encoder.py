@@ -43,7 +43,7 @@ class DeviceEncoder:
 
     @torch.inference_mode()
     def compile(self, batch: int) -> None:
-        """Compile for batches of this size. Others stay eager, as each would be compiled anew."""
+        """Compile for batches of this size. Others stay eager, as each would be compiled again."""
         self._compiled = {batch: torch.compile(self.module, dynamic=False)}
         try:
             self(torch.zeros((batch, 3, self.px, self.px), device=self._device))

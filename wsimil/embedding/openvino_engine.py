@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from filelock import FileLock
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -18,6 +17,7 @@ from wsimil.embedding.pixels import encoder_input
 from wsimil.embedding.specs import cache_folder
 from wsimil.embedding.timing import Clock
 from wsimil.geometry import Pixels
+from wsimil.locks import file_lock
 from wsimil.recipe import EncoderSpec
 
 # OpenVINO reports its use through this package, from the moment it is imported. With the import
@@ -50,7 +50,7 @@ def _convert(spec: EncoderSpec, path: Path) -> None:
 def _converted(spec: EncoderSpec) -> Path:
     folder = cache_folder() / "openvino" / f"{spec.name}-{ov.__version__.partition('-')[0]}"
     folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / "lock"):
+    with file_lock(folder / "lock"):
         if not (folder / "whole").exists():
             _convert(spec, folder / "model.xml")
             (folder / "whole").touch()

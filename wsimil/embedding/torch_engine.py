@@ -35,7 +35,7 @@ _UPLOAD_STREAMS = 3
 def gpu_batch_sizes(tiles: int, batch: int) -> Iterator[int]:
     """Yield the sizes of the batches that cover some tiles. Only the last may need padding.
 
-    cuDNN tunes itself anew for every size, so there are only three.
+    cuDNN tunes itself again for every size, so there are only three.
     """
     sizes = (batch, max(1, batch // 4), max(1, batch // 16))
     while tiles > 0:

@@ -58,7 +58,7 @@ def performance_warnings(
     if site and site.value >= _SITE_AUC and site.low > 0.5:
         message = (
             f"Site predicts the label: site alone gives an AUC of {site.value:.2f}. A model can "
-            "score by recognising a hospital's stain or scanner. Only folds grouped by site "
+            "exploit a hospital's stain or scanner. Only folds grouped by site "
             "(--group-by site), or slides from new sites, show what holds elsewhere."
         )
         found.append(warning(WarningKind.SITE_PREDICTS_LABEL, message))

@@ -1,4 +1,4 @@
-"""Find ways of making bags that go with the label, and so could give it away."""
+"""Find differences in preprocessing that are confounded with the label."""
 
 import math
 from collections import Counter, defaultdict
@@ -13,7 +13,7 @@ from wsimil.warning import WarningKind, WarningRecord, warning
 
 _SIGNIFICANT = 0.05
 _SHARE_OF_A_CLASS = 0.2
-"""A value that only one class has is suspect from this share of its slides, even in a few."""
+"""A value found in one class only is flagged if it covers this share of that class."""
 _UNLIKELY = 0.25
 _MPP_AT_20X = 0.5
 _EXCLUDE = "`wsimil exclude`"
@@ -29,8 +29,8 @@ def audit_bags(bags: Mapping[str, Bag], classes: Mapping[str, str]) -> list[Warn
     bags = {slide_id: bags[slide_id] for slide_id in classes}
     findings = {
         name: _describe_values(values, classes)
-        for name, values in _ways_made(bags).items()
-        if _values_go_with_class(values, classes)
+        for name, values in _preprocessing(bags).items()
+        if _is_associated_with_class(values, classes)
     }
     for name, shares in _removed_shares(bags).items():
         by_class = defaultdict(list)
@@ -39,19 +39,19 @@ def audit_bags(bags: Mapping[str, Bag], classes: Mapping[str, str]) -> list[Warn
         varies = len(by_class) > 1 and len(set(shares.values())) > 1
         if name not in findings and varies and kruskal(*by_class.values()).pvalue < _SIGNIFICANT:
             means = (f"{np.mean(each):.0%} for {c}" for c, each in sorted(by_class.items()))
-            findings[name] = f"removed a mean share of tiles of {', '.join(means)}"
+            findings[name] = f"removed this share of tiles on average: {', '.join(means)}"
     return [
         warning(
             WarningKind.RECIPE_PREDICTS_LABEL,
             f"The way that bags were made goes with the label: {name} {finding}. A model can "
-            "learn this instead of the tissue, so the figures may be too high. "
+            "learn this instead of the tissue, so the metrics may be too high. "
             f"{_REMEDIES.get(name) or remedy_for(name)}",
         )
         for name, finding in findings.items()
     ]
 
 
-def _ways_made(bags: Mapping[str, Bag]) -> dict[str, dict[str, str]]:
+def _preprocessing(bags: Mapping[str, Bag]) -> dict[str, dict[str, str]]:
     """Return each slide's value, in words, for everything that can differ between bags."""
     ways = varying_settings({slide_id: bag.recipe for slide_id, bag in bags.items()})
     ways[_EXCLUDE] = {s: "used" if bag.slide.excluded else "not used" for s, bag in bags.items()}
@@ -65,7 +65,7 @@ def _ways_made(bags: Mapping[str, Bag]) -> dict[str, dict[str, str]]:
 
 
 def _removed_shares(bags: Mapping[str, Bag]) -> dict[str, dict[str, float]]:
-    """Return the share of each slide's tiles that was removed by hand."""
+    """Return the share of each slide's tiles that was removed by annotations or exclusions."""
     shares: dict[str, dict[str, float]] = {"--regions": {}, _EXCLUDE: {}}
     for slide_id, bag in bags.items():
         outside = bag.slide.removed.get("outside regions", 0)
@@ -74,7 +74,7 @@ def _removed_shares(bags: Mapping[str, Bag]) -> dict[str, dict[str, float]]:
     return shares
 
 
-def _values_go_with_class(values: Mapping[str, str], classes: Mapping[str, str]) -> bool:
+def _is_associated_with_class(values: Mapping[str, str], classes: Mapping[str, str]) -> bool:
     counts = Counter((value, classes[slide_id]) for slide_id, value in values.items())
     rows, columns = ({pair[side] for pair in counts} for side in (0, 1))
     if len(rows) < 2 or len(columns) < 2:

@@ -71,7 +71,7 @@ def mean_features(means: Floats, labels: Labels, fold: Fold) -> Floats:
 
 
 def site_alone(sites: Texts, labels: Labels, train: Sequence[int], test: Sequence[int]) -> Floats:
-    """Predict each test case by its site's class frequencies, drawn towards the overall ones."""
+    """Predict each test case by its site's class frequencies, shrunk towards the overall ones."""
     truth = np.eye(labels.max() + 1)[labels[list(train)]]
     counts = (sites[list(test), None] == sites[list(train)]) @ truth + truth.mean(0)
     return np.asarray(counts / counts.sum(1, keepdims=True))

@@ -11,7 +11,7 @@ from wsimil.store.bag import Bag
 from wsimil.warning import WarningKind, WarningRecord, warning
 
 _COUNTED_KINDS = {
-    WarningKind.SEEN_IN_TRAINING: "Not a real test, as training saw the slide or its patient",
+    WarningKind.SEEN_IN_TRAINING: "Not independent: the slide or patient was in training",
     WarningKind.OUT_OF_DISTRIBUTION: "Out of distribution, so their predictions are less reliable",
     WarningKind.FAILED: "Slides with no prediction",
 }

@@ -45,7 +45,7 @@ def _left_out(plan: Plan, features: BagSet) -> list[WarningRecord]:
         "Slides that failed in the latest run, whose earlier features were used": sorted(
             features.store.work_log.failures().keys() & used
         ),
-        "Left out of the figures, as failed or not found": [*failed, *plan.cohort.absent],
+        "Left out of the metrics, as failed or not found": [*failed, *plan.cohort.absent],
         "Labelled cases that are in none of the given splits": [
             case.id for index, case in enumerate(plan.cases) if index not in in_folds
         ],

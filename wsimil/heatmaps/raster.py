@@ -42,7 +42,7 @@ def smoothed(picture: NDArray[np.float32], sigma_px: float) -> NDArray[np.float3
     tiled = ~np.isnan(picture)
 
     def blur(values: NDArray[np.float32]) -> NDArray[np.float32]:
-        for _ in range(3):  # three boxes are near a Gaussian, at a cost that ignores its width
+        for _ in range(3):  # three box blurs are nearly Gaussian, and as fast at any width
             values = ndimage.uniform_filter(values, 2 * round(sigma_px) + 1, mode="constant")
         return values
 

@@ -65,7 +65,7 @@ def fill_store(
             store,
             sources,
             chosen,
-            given=given or TileFilters.given_in(chosen),
+            given=given or TileFilters.from_settings(chosen),
             defaults=defaults or TileFilters(),
         )
         store.work_log.record_request((source.id for source in sources), names)

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 def bags_from_store(store: Store, recipe: Recipe, chosen: Settings) -> BagSet:
     """Open all of a store's bags, or refuse a store that the model cannot take."""
-    given = TileFilters.given_in(chosen).known() | chosen.of(SlideOptions, Updating)
+    given = TileFilters.from_settings(chosen).known() | chosen.of(SlideOptions, Updating)
     if given:
         flags = some(f"--{name.replace('_', '-')}" for name in given)
         log.warning("A store's bags are used as they are, so this has no effect: %s.", flags)
@@ -37,9 +37,9 @@ def bags_from_slides(
     if recipe.region_classes:
         defaults["region_classes"] = recipe.region_classes
     chosen = chosen.with_defaults(defaults)
-    given = TileFilters.given_in(chosen)
+    given = TileFilters.from_settings(chosen)
     if not shared:
-        given = given.or_else(recipe.filters)
+        given = given.with_defaults(recipe.filters)
     planned = {
         "filters": given,
         "regions": chosen[SlideOptions].regions is not None,

@@ -47,7 +47,7 @@ class InstanceNet(Network):
         return p / p.sum(-1, keepdim=True)
 
     def class_loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        # Squeezed rather than clamped, so that a confident mistake keeps a gradient.
+        # Rescaled rather than clamped, so that a confident mistake keeps a gradient.
         pooled = outputs[:, 0, 1:] if self.binary else outputs[:, 0]
         p = pooled.clamp(0, 1) * (1 - 2 * _TINY) + _TINY
         truth = labels[:, None] if self.binary else nn.functional.one_hot(labels, p.shape[1])

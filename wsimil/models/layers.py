@@ -58,7 +58,7 @@ class Head(nn.Module):
         return _centred(parts @ self.linear.weight.T)
 
     def bias(self) -> Tensor:
-        """Return the logits of no evidence."""
+        """Return the bias: the logits when the evidence is zero."""
         return _centred(self.linear.bias)
 
 

@@ -26,7 +26,10 @@ class Summary(NamedTuple):
 
 def _plus_log_weights(values: Tensor, mask: Tensor | None) -> Tensor:
     """Add the mask's logarithm, which sends finite padding to -∞ faster than `masked_fill` does."""
-    return values if mask is None else values + mask[..., None].to(values.dtype).log()
+    if mask is None:
+        return values
+    logs = torch.where(mask, 0, -torch.inf) if mask.dtype == torch.bool else mask.log()
+    return values + logs[..., None].to(values.dtype)
 
 
 def zero_padded(x: Tensor, mask: Tensor | None) -> Tensor:
@@ -83,7 +86,7 @@ class Pooling(nn.Module):
 
 
 class MaxPooling(Pooling):
-    """z_d = max_k h_kd. Attention is the share of live channels won, ties split equally."""
+    """z_d = max_k h_kd. Attention is the share of active channels where a tile is the maximum."""
 
     def summarise(self, h: Tensor, mask: Tensor | None = None) -> Summary:
         h = _plus_log_weights(h, None if mask is None else mask.bool())

@@ -22,9 +22,9 @@ class _StackedLinear(nn.Module):
 
 
 def side_by_side(networks: Sequence[Network]) -> Network:
-    """Turn the first of M like networks into one that deals a batch out among them.
+    """Turn the first of M identical networks into one that splits a batch among them.
 
-    One small bag a step is mostly overhead, which the M networks then share. The result offers
+    One small bag per step is mostly overhead, which the M networks then share. The result offers
     `forward` and `loss` on batches of M × n bags, of which network i gets the i-th n. Sum the
     losses to train each on its own.
     """

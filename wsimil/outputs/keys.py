@@ -1,10 +1,10 @@
-"""The keys that decide what is redone. A test pins each of them.
+"""Cache keys: a step is run again when its key changes. A test checks each key's exact value.
 
 A key lists its inputs by name. A new setting joins a key only when it is not at its default, so
 that adding one redoes nothing. Raise a version when the same inputs would give another result.
 
-Stored bags have no key of this kind, since they can stand for days of work and are never redone
-unasked. They record the versions of their rules instead: see `wsimil.recipe`.
+Stored bags have no key of this kind, since they can take days to compute and are redone only on
+request. They record the versions of their rules instead: see `wsimil.recipe`.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -38,7 +38,7 @@ def model_key(
     fitting: Fitting,
     seed: int,
 ) -> str:
-    """Return the key of a model's members. `candidates` has what identifies each network."""
+    """Return the key of a model's members. `candidates` describes each network tried."""
     used = [bags[slide] for case in plan.cases for slide in case.slides]
     inputs = {
         "bags": [(bag.features.encoder.name, bag.version) for bag in used],
@@ -56,7 +56,7 @@ def model_key(
 
 
 def report_key(model: str, plan: Plan, recipe: Recipe, warnings: Iterable[WarningRecord]) -> str:
-    """Return the key of what a model's folder says about its members: the report and manifest."""
+    """Return the key of a model's report and manifest."""
     inputs = {
         "model": model,
         "cases": [(case.id, case.patient, case.site) for case in plan.cases],
@@ -67,7 +67,7 @@ def report_key(model: str, plan: Plan, recipe: Recipe, warnings: Iterable[Warnin
 
 
 def prediction_key(model: str, fold: str | None, bags: Mapping[str, Bag]) -> str:
-    """Return the key of a prediction. Where the slides' files lie plays no part."""
+    """Return the key of a prediction. It does not depend on the slides' paths."""
     slides = [
         (slide_id, bag.version, bag.slide.fingerprint, bag.slide.mpp, bag.slide.tile_px_level0)
         for slide_id, bag in bags.items()

@@ -130,7 +130,7 @@ def check_results_folder(out: Path, ids: Iterable[str]) -> None:
 
 
 class SlideResult(Record):
-    """`slide.json`: the slide, and the prediction that its tiles add up to."""
+    """`slide.json`: a slide's metadata and its slide-level prediction."""
 
     slide_id: str
     key: str

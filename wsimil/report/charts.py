@@ -87,7 +87,7 @@ def performance(scored: Scored, metrics: Metrics) -> dict[str, str]:
         axes.plot([0, 1], [0, 1], ":", color="grey")
         axes.scatter(stated, observed, 10 + 150 * count / count.max(), clip_on=False)
         of = classes[1][:24] if len(classes) == 2 else "the likeliest class"
-        axes.set(xlabel=f"Probability of {of}", ylabel="Observed share", xlim=_UNIT, ylim=_UNIT)
+        axes.set(xlabel=f"Probability of {of}", ylabel="Observed rate", xlim=_UNIT, ylim=_UNIT)
 
     charts = (
         {"ROC": roc, "Precision and recall": precision} if metrics.performance.slides["auc"] else {}

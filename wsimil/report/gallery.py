@@ -32,19 +32,19 @@ class SlideRow:
         )
 
 
-def _address(data: bytes, kind: str) -> str:
+def _data_uri(data: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
 
 
 def thumbnail(path: Path, most_bytes: int, longest_px: int = 200) -> str:
-    """Return a picture as a data address, made smaller until it fits."""
+    """Return a picture as a data URI, made smaller until it fits."""
     with Image.open(path) as picture:
         for edge in (longest_px, 140, 96, 64, 32):
             picture.thumbnail((edge, edge))
             picture.save(data := io.BytesIO(), "webp", quality=60, method=0)
             if data.tell() <= most_bytes:
                 break
-    return _address(data.getvalue(), "webp")
+    return _data_uri(data.getvalue(), "webp")
 
 
 def slide_rows(folder: Path, rows: list[Prediction]) -> list[SlideRow]:
@@ -64,5 +64,5 @@ def slide_rows(folder: Path, rows: list[Prediction]) -> list[SlideRow]:
         ]
         room -= sum(path.stat().st_size for path in paths if path.exists())
         if room >= 0:
-            slide.details = {p.stem: _address(p.read_bytes(), "jpeg") for p in paths if p.exists()}
+            slide.details = {p.stem: _data_uri(p.read_bytes(), "jpeg") for p in paths if p.exists()}
     return found

@@ -78,7 +78,7 @@ def _short_lists(work: CrossValidation, trained: Sequence[TrainedFold]) -> str:
         return ""
     cost, ends = next(iter(listed.values())), sizes.last_epochs(work.fitting.epochs)
     where = "" if len(listed) == len(trained) else f" in folds {', '.join(listed)}"
-    renewed = f", made anew after epoch {' and '.join(map(str, ends[:-1]))}" if ends[1:] else ""
+    renewed = f", made again after epoch {' and '.join(map(str, ends[:-1]))}" if ends[1:] else ""
     text = (
         f"Since the bags were large{where}, each fold's features were standardised and projected "
         f"to {cost.rank} dimensions, both fitted without labels on its training and validation "

@@ -54,6 +54,6 @@ def open_slide(path: Path) -> SlideReader:
         slide.close()
         raise SlideError(
             f"{slide.path.name} is {width:,} × {height:,} pixels, over the limit of "
-            f"{limits.SLIDE_EDGE_PX:,} a side. Its header may be damaged: export it again."
+            f"{limits.SLIDE_EDGE_PX:,} per side. Its header may be damaged: export it again."
         )
     return slide

@@ -141,7 +141,7 @@ class OpenSlideReader(SlideReader):
         try:
             region = self._handle.read_region(origin, level, size)
         except openslide.OpenSlideError:
-            # One bad tile poisons a handle for all threads. Only a fresh one tells whose it was.
+            # One bad tile poisons a handle for all threads. Reopen it to find the bad tile.
             fresh = self._open()
             try:
                 region = fresh.read_region(origin, level, size)

@@ -28,7 +28,7 @@ _WATCH_SECONDS = 0.5
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class SlideFile:
-    """A file to read. It compares by identity, so a file that was replaced is opened anew."""
+    """A file to read. It compares by identity, so a file that was replaced is opened again."""
 
     path: Path
     timeout: float

@@ -1,4 +1,4 @@
-"""Drawn slides that look a little like H&E, as real pyramidal files."""
+"""Synthetic slides that look a little like H&E, as real pyramidal files."""
 
 from pathlib import Path
 

@@ -78,7 +78,7 @@ def why_not_whole(path: Path) -> str | None:
                 "cannot read. Export it as a tiled TIFF with interleaved RGB."
             )
         if contents := _several_images(tiff):
-            return f"{path.name} holds {contents}, and wsimil reads one image a file. {_SPLIT}"
+            return f"{path.name} holds {contents}, and wsimil reads one image per file. {_SPLIT}"
     return None
 
 

@@ -1,4 +1,4 @@
-"""`wsimil demo`: draw a small cohort, and run every stage on it."""
+"""`wsimil demo`: generate a small cohort, and run every stage on it."""
 
 import logging
 import shlex
@@ -28,7 +28,7 @@ def demo(
     config: PathLike | None = None,
     **settings: Unpack[DemoKeywords],
 ) -> Outcome:
-    """Draw synthetic slides and their labels into `out`, and `run` a study on them there."""
+    """Generate synthetic slides and their labels into `out`, and `run` a study on them there."""
     Settings(groups.RUN, config, settings)
     out = Path(out).absolute()
     slides, labels = out / "slides", out / "labels.csv"
@@ -46,7 +46,7 @@ def demo(
         if not (path := slides / f"{rows[n]['slide_id']}.tif").exists():
             write_slide(path, draw_slide(_SIZE, n, lesion=rows[n]["label"] == "tumor"))
 
-    log.info("Drawing %d synthetic slides into %s.", _SLIDES, slides)
+    log.info("Generating %d synthetic slides in %s.", _SLIDES, slides)
     draw(0)  # first, since it marks the folder as the demo's
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(draw, range(_SLIDES)))

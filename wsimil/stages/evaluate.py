@@ -38,7 +38,7 @@ def evaluate(
     chosen, out = Settings(groups.EVALUATE, config, settings), Path(results).absolute()
     manifest = ResultsManifest.read(out)
     if not (truth or faithfulness):
-        raise InputError("Ask for --truth FOLDER, --faithfulness, or both.")
+        raise InputError("Give --truth FOLDER, --faithfulness, or both.")
     jobs = drop_jobs(out, manifest) if faithfulness else {}
     with logged(out, "evaluate"):
         matches, drops, failed = None, None, dict[str, str]()

@@ -39,7 +39,7 @@ def predict(
     config: PathLike | None = None,
     **settings: Unpack[PredictKeywords],
 ) -> Outcome:
-    """Classify slides, or those of a store, and write results with overlays to `out`.
+    """Classify slide files, or the slides in a store, and write results and heatmaps to `out`.
 
     With `labels`, also score the predictions at the model's frozen thresholds. Slides are tiled and
     embedded as the training slides were, into `store`, by default `out/store`. `slides` says where
@@ -83,7 +83,7 @@ def predict(
 def predict_planned(
     planned: PredictionPlan, chosen: Settings, *, moved: Mapping[str, Source], heatmaps: bool
 ) -> Outcome:
-    """Predict stored bags, draw them, and write the tables and the report."""
+    """Predict stored bags, draw their heatmaps, and write the tables and the report."""
     out, compute = planned.out, chosen[Compute]
     with logged(out, "predict"):
         failed = {s: report_failure(s, cause) for s, cause in planned.features.failed.items()}

@@ -48,7 +48,7 @@ def run(
 ) -> Outcome:
     """Embed into `out/store`, train into `out/model`, and predict into `out/results`.
 
-    Only these slides are used, whatever else the store holds. Each training slide is drawn by the
+    Only these slides are used, whatever else the store holds. Each slide's heatmap comes from the
     members that never saw it. The outcome has the results' table, and the cross-validation's
     metrics and report.
     """

@@ -24,7 +24,7 @@ def chunk_rows(rows: int) -> int:
 
 
 def create(path: Path, rows: int, columns: int, dtype: str) -> "zarr.Array[Any]":
-    """Create an array of equal, plain chunks, in few inodes. A lost chunk reads as a hole."""
+    """Create an array of equal, plain chunks, in few files. A lost chunk reads as NaN."""
     return zarr.create_array(
         path,
         shape=(rows, columns),

@@ -20,7 +20,7 @@ class StoreManifest(Manifest):
 
 
 class SlideRecord(Record):
-    """The attributes of `<slide_id>.zarr`. An import leaves out what it does not know."""
+    """The attributes of `<slide_id>.zarr`. What an import does not know is None."""
 
     format: int = 1
     n_tiles: int
@@ -70,4 +70,4 @@ class FeatureRecord(Record):
     imported_from: str | None = None
     """Changes with the imported file's path, size and time."""
     checksum: str = ""
-    """Of the values, so that a model or a result knows when its features have changed."""
+    """A hash of the values, which tells a model or a result that its features have changed."""

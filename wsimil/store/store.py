@@ -54,7 +54,9 @@ class Store:
         store = cls(root)
         existing = store.manifest.tiling
         if store.manifest.imported != imported:
-            raise InputError(f"{root} cannot mix imported and own features. Choose another folder.")
+            raise InputError(
+                f"{root} cannot mix imported features with computed ones. Choose another folder."
+            )
         asked = existing.model_copy(update=tiling.given()) if existing and tiling else tiling
         if describe_tiling(asked) != describe_tiling(existing):
             raise InputError(

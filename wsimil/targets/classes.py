@@ -108,7 +108,7 @@ class Classes:
             f"{counts[c]} for {n}" for c, n in enumerate(self.names) if counts[c] < _FEW_PATIENTS
         ]
         if few:
-            message = f"There are few patients ({', '.join(few)}), so the figures are rough."
+            message = f"There are few patients ({', '.join(few)}), so the metrics are imprecise."
             found.append(warning(WarningKind.FEW_PATIENTS, message))
         bounded = {name: figures[name.lower()] for name in ("AUC", "sensitivity", "specificity")}
         if perfect := [name for name, figure in bounded.items() if figure and figure.low == 1]:
@@ -141,7 +141,7 @@ class Classes:
 
     def how_figures_are_computed(self, scored: Scored) -> str:
         if scored.overlapping:
-            return "The folds' test sets overlap, so each figure is the mean of the folds' own."
+            return "The folds' test sets overlap, so each metric is the mean of the folds' own."
         if len(set(scored.folds)) < 2:
             return "The AUC is computed from the probabilities of all scored slides together."
         return (

@@ -44,7 +44,7 @@ class Target(Protocol):
 
     @property
     def strata(self) -> list[str]:
-        """The names of the groups of cases that every fold gets its share of."""
+        """The names of the groups by which the folds are stratified."""
 
     def describe(self) -> str:
         """Return what the log should say of this target, besides the size of each stratum."""

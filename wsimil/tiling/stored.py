@@ -37,10 +37,12 @@ class SlideRequest:
 
     def filters(self, slide: SlideRecord | None, features: FeatureRecord | None) -> TileFilters:
         """Return the filters to use. What this run does not set stays as it is stored."""
-        return self.given.or_else(stored_filters(slide, features)).or_else(self.defaults)
+        return self.given.with_defaults(stored_filters(slide, features)).with_defaults(
+            self.defaults
+        )
 
     def current_record(self) -> SlideRecord | None:
-        """Return the slide's record if it surely needs no change. The slide is not opened."""
+        """Return the slide's record if it is known to be up to date. The slide is not opened."""
         record = self.store.slide(self.source.id)
         is_current = (
             record is not None
@@ -133,7 +135,7 @@ class SlideRequest:
             self.store.update_slide(slide_id, record)  # the same tiles keep their features
             return record
         if record.excluded:
-            lost = "it was tiled again, so run `wsimil exclude` for it again"
+            lost = "tiling it again cleared its exclusions; run `wsimil exclude` again"
             record = record.model_copy(update={"excluded": [], "warnings": [*warnings, lost]})
         self.store.write_slide(slide_id, record, layout.coords)
         return record

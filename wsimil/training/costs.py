@@ -21,7 +21,7 @@ _READ_VALUES_PER_SECOND = 5e8
 _SECONDS_PER_BAG = 1.5e-3
 """The overhead of a bag in a training step."""
 
-_IDLE_BYTES = 600 * 2**20
+_IDLE_BYTES = 800 * 2**20
 """A worker with torch loaded, and freed memory that it has not returned."""
 _CHUNK_ROWS = 8192
 _WHOLE_VALUES = 2**25

@@ -31,10 +31,14 @@ class Noise:
     def _add(self, load: Callable[[], Tensor], seed: int) -> Tensor:
         x = load()
         self._draw = self._draw.to(x.dtype)
+        if len(x) <= self._rows:
+            return x + self._cut(x, seed)
         noisy = torch.empty_like(x)
-        for index, (rows, out) in enumerate(
-            zip(x.split(self._rows), noisy.split(self._rows), strict=True)
-        ):
-            start = (seed * (2 * index + 1)) % (len(self._draw) // 2)
-            torch.add(rows, self._draw[start : start + rows.numel()].view_as(rows), out=out)
+        blocks = zip(x.split(self._rows), noisy.split(self._rows), strict=True)
+        for index, (rows, out) in enumerate(blocks):
+            torch.add(rows, self._cut(rows, seed * (2 * index + 1)), out=out)
         return noisy
+
+    def _cut(self, like: Tensor, place: int) -> Tensor:
+        start = place % (len(self._draw) // 2)
+        return self._draw[start : start + like.numel()].view_as(like)

@@ -29,11 +29,11 @@ class Listed(NamedTuple):
 def picker(filters: Tensor, network: Network | None) -> Picker:
     """Pick the best matches of the witness filters, and what the network depends on most."""
     strong = strong_filters(filters)
-    each = -(-(WITNESS_TOP if network else TOP_TILES) // len(strong))
+    each = -(-(TOP_TILES if network is None else WITNESS_TOP) // len(strong))
 
     def pick(rows: Tensor) -> Tensor:
         picks = [(strong @ rows.T).topk(min(each, len(rows))).indices.flatten()]
-        if network:
+        if network is not None:
             picks.append(network.relevance(rows[None])[0].topk(min(TOP_TILES, len(rows))).indices)
         distinct: Tensor = torch.cat(picks).unique()
         return distinct

@@ -16,7 +16,7 @@ DRAWN_TILES = 96
 LIST_TILES = TOP_TILES + WITNESS_TOP + SAMPLED_TILES
 
 ROUND_ENDS = (4, 12)
-"""Short lists are made anew after these epochs."""
+"""Short lists are made again after these epochs."""
 
 WITNESS_BAGS_A_CLASS = 48
 WITNESS_TILES = 1_000_000

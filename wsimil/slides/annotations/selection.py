@@ -67,7 +67,7 @@ def report_annotations(files: Iterable[Path], annotating: Annotating) -> None:
             _listed(used),
         )
     if empty:
-        log.warning("%s", counted("Annotation files that give no area", empty))
+        log.warning("%s", counted("Annotation files with no usable area", empty))
 
 
 def centres_inside(area: BaseGeometry, coords: Coords, edge: int) -> NDArray[np.bool_]:
