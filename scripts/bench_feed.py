@@ -113,7 +113,7 @@ def install_free_encoder():
     class Free:
         name, precision, sizes = "free", "fp16", []
 
-        def prepare(self, tiles, clock):
+        def prepare(self, tiles, clock, colours):
             return torch.empty(len(tiles))
 
         def run(self, pieces, clock):

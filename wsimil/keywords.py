@@ -98,6 +98,13 @@ class _Annotating(TypedDict, total=False):
     """Use only the annotations of this class. Repeatable."""
 
 
+class _Colouring(TypedDict, total=False):
+    stain: Literal["none", "reinhard", "macenko"] | None
+    """Normalise each H&E slide's stain by this method."""
+    icc: bool | None
+    """Convert each slide to sRGB with its scanner's ICC profile."""
+
+
 class _Encoding(TypedDict, total=False):
     encoder: PathLike | Sequence[PathLike] | None
     """A preset, timm name or local folder; embedding takes several. Default: resnet50.a1_in1k for a new store, else what the store holds."""
@@ -162,6 +169,8 @@ class _Fitting(TypedDict, total=False):
     """Learning rate of AdamW."""
     whole_bags: bool | None
     """Train on every tile of large bags, not on short lists. It is far slower."""
+    colour_invariance: bool | None
+    """Ignore how features change with a lab's colours. Turn it off if colour is the signal."""
     sample_tiles: int | None
     """Train on this many random tiles of a bag. It can lose small lesions."""
 
@@ -204,6 +213,7 @@ class DemoKeywords(
     _Updating,
     _Annotating,
     _Compute,
+    _Colouring,
     _Encoding,
     _Inference,
     _Trust,
@@ -234,6 +244,7 @@ class EmbedKeywords(
     _Annotating,
     _Sharing,
     _Compute,
+    _Colouring,
     _Encoding,
     _Inference,
     _Trust,
@@ -287,6 +298,7 @@ class PredictKeywords(
     _SlideOptions,
     _Updating,
     _Annotating,
+    _Colouring,
     _Inference,
     _Labelling,
     _Drawing,
@@ -303,6 +315,7 @@ class RunKeywords(
     _Updating,
     _Annotating,
     _Compute,
+    _Colouring,
     _Encoding,
     _Inference,
     _Trust,

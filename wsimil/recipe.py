@@ -7,7 +7,7 @@ from typing import Self
 
 from wsimil.errors import some
 from wsimil.files import Record
-from wsimil.settings import Inference, Settings, Tiling, Tissue, Updating
+from wsimil.settings import Colouring, Inference, Settings, Tiling, Tissue, Updating
 from wsimil.warning import WarningKind, WarningRecord, warning
 
 TISSUE_RULES = 2
@@ -47,11 +47,13 @@ class EncoderSpec(Record):
 
 
 class TileFilters(Record):
-    """The settings that decide which tiles are kept. None means not given, or not known."""
+    """The settings that choose and recolour tiles. None means not given, or not known."""
 
     min_tissue: float | None = None
     keep_pen: bool | None = None
     min_focus: float | None = None
+    stain: str | None = None
+    icc: bool | None = None
     tissue_rules: int | None = None
     """The version of tissue detection."""
 
@@ -59,9 +61,10 @@ class TileFilters(Record):
     def from_settings(cls, chosen: Settings) -> Self:
         """Return the filters that the user has set."""
         rules = {"tissue_rules": TISSUE_RULES} if chosen[Updating].update else {}
-        return cls.model_validate(chosen[Tissue].given() | chosen[Inference].given() | rules)
+        given = chosen[Tissue].given() | chosen[Colouring].given() | chosen[Inference].given()
+        return cls.model_validate(given | rules)
 
-    def known(self) -> dict[str, float | bool]:
+    def known(self) -> dict[str, float | bool | str]:
         """Return the flags that have a value, by their names as settings."""
         return self.model_dump(exclude_none=True, exclude={"tissue_rules"})
 
@@ -73,6 +76,11 @@ class TileFilters(Record):
     def tissue(self) -> Tissue:
         """The tissue settings, with defaults in the gaps."""
         return Tissue.model_validate(self.known())
+
+    @property
+    def colour(self) -> Colouring:
+        """The colour handling, with defaults in the gaps."""
+        return Colouring.model_validate(self.known())
 
     @property
     def focus(self) -> float:
@@ -170,7 +178,7 @@ def mixing_warnings(recipes: Mapping[str, Recipe]) -> list[WarningRecord]:
         for slide_id, value in values.items():
             slides[value].append(slide_id)
         groups = "; ".join(
-            f"{v} for {len(ids)} slides ({some(ids, 3)})" for v, ids in slides.items()
+            f"{value} for {len(ids)} of them ({some(ids, 3)})" for value, ids in slides.items()
         )
         message = (
             "The slides' bags were not all made the same way, which can bias a model. "

@@ -169,6 +169,19 @@ class Inference(Group):
     )
 
 
+class Colouring(Group):
+    """Colour (remembered for each slide)"""
+
+    stain: Annotated[Literal["none", "reinhard", "macenko"], _ANY_CASE] = _setting(
+        "none", "Normalise each H&E slide's stain by this method."
+    )
+    icc: bool = _setting(False, "Convert each slide to sRGB with its scanner's ICC profile.")
+
+    @property
+    def changes_pixels(self) -> bool:
+        return self.icc or self.stain != "none"
+
+
 class Encoding(Features):
     """Encoder"""
 
@@ -247,6 +260,10 @@ class Fitting(Group):
     whole_bags: bool = _setting(
         False, "Train on every tile of large bags, not on short lists. It is far slower."
     )
+    colour_invariance: bool = _setting(
+        True,
+        "Ignore how features change with a lab's colours. Turn it off if colour is the signal.",
+    )
     sample_tiles: int | None = _setting(
         None, "Train on this many random tiles of a bag. It can lose small lesions.", ge=1
     )
@@ -295,13 +312,14 @@ class Compute(Group):
 Groups = tuple[type[Group], ...]
 # Each command's settings, under its name.
 TILE: Groups = (Tiling, Tissue, SlideOptions, Updating, Annotating, Sharing, Compute)
-EMBED: Groups = (*TILE, Encoding, Inference, Trust)
+EMBED: Groups = (*TILE, Colouring, Encoding, Inference, Trust)
 TRAIN: Groups = (Features, Labelling, Splitting, Architecture, Fitting, Compute)
 PREDICT: Groups = (
     Tissue,
     SlideOptions,
     Updating,
     Annotating,
+    Colouring,
     Inference,
     Labelling,
     Drawing,

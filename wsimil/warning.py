@@ -19,6 +19,7 @@ class WarningKind(StrEnum):
     DUPLICATE_SLIDE = auto()
     SEEN_IN_TRAINING = auto()
     OUT_OF_DISTRIBUTION = auto()
+    COHORT_SHIFT = auto()
     SITE_PREDICTS_LABEL = auto()
     FEW_PATIENTS = auto()
     LEFT_OUT = auto()
@@ -27,6 +28,8 @@ class WarningKind(StrEnum):
     BASELINE_IS_BETTER = auto()
     INTERVAL_TOO_NARROW = auto()
     TILES_SAMPLED = auto()
+    COLOUR_SENSITIVE = auto()
+    THRESHOLD_SHIFTED = auto()
     # About a slide's result
     FAILED = auto()
     NO_OVERLAY = auto()

@@ -24,7 +24,7 @@ class MeanColour:
     def __init__(self):
         self.batches = []
 
-    def prepare(self, tiles, clock):
+    def prepare(self, tiles, clock, colours):
         return torch.from_numpy(tiles.mean((1, 2))).float()
 
     def run(self, pieces, clock):

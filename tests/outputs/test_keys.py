@@ -16,7 +16,13 @@ STORE = Store(SAMPLE / "store")
 BAGS = BagSet.open(STORE, STORE.encoder(()), STORE.ids()).bags
 PLAN = plan(SAMPLE / "labels.csv", BAGS, Settings(groups.TRAIN, None, {"fold_column": "split"}))
 OTHER_VALUES = {
-    Fitting: {"epochs": 3, "learning_rate": 0.1, "whole_bags": True, "sample_tiles": 5},
+    Fitting: {
+        "epochs": 3,
+        "learning_rate": 0.1,
+        "whole_bags": True,
+        "colour_invariance": False,
+        "sample_tiles": 5,
+    },
     Drawing: {
         "map": "evidence",
         "show_class": "normal",

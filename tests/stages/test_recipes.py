@@ -110,7 +110,7 @@ def test_new_slides_get_the_tissue_detection_that_the_model_was_trained_with(
 def test_a_cohort_that_mixes_recipes_is_warned_of(untidy, default_store, fast, tmp_path, caplog):
     store = shutil.copytree(default_store, tmp_path / "store")
     wsimil.embed(sorted(untidy.glob("slides/*"))[:2], out=store, min_focus=0, **fast)
-    assert "--min-focus: 0 for 2 slides (s0, s1); 0.04 for 4" in caplog.text
+    assert "--min-focus: 0 for 2 of them (s0, s1); 0.04 for 4" in caplog.text
     options = {"labels": untidy / "l.csv", "out": tmp_path / "model", "client": fast["client"]}
     outcome = wsimil.train(store, **options, **TINY)
     assert "--min-focus" in messages(outcome, "recipe_mixed")
@@ -206,7 +206,7 @@ def test_interpolated_features_are_named_and_redone_only_on_request(fast, tmp_pa
         ]
 
     assert redone() == []
-    assert "version 1 for 2 slides (even, odd)" in caplog.text
+    assert "version 1 for 2 of them (even, odd)" in caplog.text
     assert "wsimil embed --update" in caplog.text
     assert redone(update=True) == ["odd"]
     assert "version 1" not in caplog.text

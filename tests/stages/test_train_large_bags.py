@@ -55,7 +55,7 @@ def members_of_fold_0(outcome):
 
 def test_short_lists_find_three_tiles_and_the_report_says_how(model):
     assert model.metrics["slides"]["auc"]["value"] > 0.95
-    assert "used a short list for each bag, made anew after epoch 4" in model.metrics["methods"]
+    assert "used a short list for each bag, made again after epoch 4" in model.metrics["methods"]
     assert "networks were dropped" in model.metrics["methods"]
     assert len(list((model.path / "members").iterdir())) == 1
 

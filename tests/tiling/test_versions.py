@@ -48,4 +48,4 @@ def test_stored_slides_keep_their_version_until_updated_and_a_mix_is_named(clien
     (encoder,) = store.encoders()
     recipes = {slide_id: store.bag(slide_id, encoder).recipe for slide_id in SLIDE_IDS}
     messages = " ".join(warning.message for warning in mixing_warnings(recipes))
-    assert "tissue detection: version 2 for 1 (s00); version 1 for 5" in messages
+    assert "tissue detection: version 2 for 1 of them (s00); version 1 for 5" in messages

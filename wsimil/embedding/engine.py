@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from wsimil.embedding.colour_table import ColourTable
 from wsimil.embedding.timing import Clock
 from wsimil.geometry import Pixels
 
@@ -20,8 +21,8 @@ class Engine(Protocol):
     def precision(self) -> str:
         """The precision of the batches that start from now on. It changes if fp16 overflows."""
 
-    def prepare(self, tiles: Pixels, clock: Clock) -> Tensor:
-        """Resize one slide's tiles, (B, H, W, 3), on the device. `tiles` may then be reused."""
+    def prepare(self, tiles: Pixels, clock: Clock, colours: ColourTable | None = None) -> Tensor:
+        """Resize and recolour a slide's tiles, (B, H, W, 3), on the device. They are not kept."""
 
     def run(self, pieces: Sequence[Tensor], clock: Clock) -> NDArray[np.float32]:
         """Return the features of prepared tiles, which may be from several slides."""

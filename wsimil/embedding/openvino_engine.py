@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from wsimil.embedding.colour_table import ColourTable
 from wsimil.embedding.engine import Engine
 from wsimil.embedding.pixels import encoder_input
 from wsimil.embedding.specs import cache_folder
@@ -84,9 +85,9 @@ class OpenVinoEngine(Engine):
     def precision(self) -> str:
         return self._precision
 
-    def prepare(self, tiles: Pixels, clock: Clock) -> Tensor:
+    def prepare(self, tiles: Pixels, clock: Clock, colours: ColourTable | None = None) -> Tensor:
         with clock.step("reading"):
-            small = encoder_input(torch.from_numpy(tiles), self._px).permute(0, 2, 3, 1)
+            small = encoder_input(torch.from_numpy(tiles), self._px, colours).permute(0, 2, 3, 1)
             return small.clone(memory_format=torch.contiguous_format)
 
     def run(self, pieces: Sequence[Tensor], clock: Clock) -> NDArray[np.float32]:

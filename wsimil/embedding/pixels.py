@@ -1,7 +1,10 @@
 """What is done to a tile's pixels before an encoder sees them."""
 
+import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
+from torch.nn.functional import grid_sample, interpolate
+
+from wsimil.embedding.colour_table import ColourTable
 
 
 def resized(tiles: Tensor, px: int) -> Tensor:
@@ -15,10 +18,18 @@ def resized(tiles: Tensor, px: int) -> Tensor:
     return interpolate(tiles, (px, px), mode="bilinear", antialias=True)
 
 
-def encoder_input(tiles: Tensor, px: int) -> Tensor:
+def recoloured(tiles: Tensor, table: ColourTable) -> Tensor:
+    """Look up each pixel of (B, 3, H, W) in a table, between its nodes, and round it."""
+    nodes = torch.from_numpy(table).to(tiles.device, non_blocking=True)
+    places = tiles.permute(0, 2, 3, 1)[None].float() / 127.5 - 1
+    found = grid_sample(nodes[None], places, padding_mode="border", align_corners=True)
+    return found[0].transpose(0, 1).round_().to(tiles.dtype)
+
+
+def encoder_input(tiles: Tensor, px: int, colours: ColourTable | None) -> Tensor:
     """Turn tiles of one slide, on the encoder's device, into what the encoder is given.
 
-    Every engine calls this before slides are mixed in a batch. A colour transform that is fitted
-    to a slide belongs here, after the resize.
+    Every engine calls this before slides are mixed in a batch.
     """
-    return resized(tiles, px)
+    small = resized(tiles, px)
+    return small if colours is None else recoloured(small, colours)

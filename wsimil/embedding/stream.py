@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from queue import Empty, SimpleQueue
 
 from wsimil.embedding.batches import Encoded, Prepared, Results, batcher_for
+from wsimil.embedding.colour_table import FittedColours
 from wsimil.embedding.engines import Loaded
+from wsimil.embedding.pixel_sample import PixelSample
 from wsimil.embedding.reading import ReadPlan, Span, tiles_in
 from wsimil.embedding.timing import Clock
 from wsimil.geometry import Coords
@@ -31,6 +33,7 @@ class SlideTiles:
     coords: Coords
     tile_um: float
     min_focus: float
+    colours: FittedColours = field(default_factory=FittedColours)
 
 
 class FeatureStream:
@@ -47,6 +50,7 @@ class FeatureStream:
         self._reading: list[Future[None]] = []
         self._submitted_rows = 0
         self._closed = False
+        self.sample = PixelSample(len(tiles.coords))
 
     def parts(
         self, clock: Clock, progress: Callable[[int], None]
@@ -103,7 +107,9 @@ class FeatureStream:
                     return
             self._dropped.update(piece.dropped)
             pixels = tiles_in(reader.buffer, len(piece.rows), span.plan.px)
-            inputs = [loaded.engine.prepare(pixels, clock) for loaded in self._engines]
+            self.sample.add(piece.rows, pixels)
+            table = self._tiles.colours.table
+            inputs = [loaded.engine.prepare(pixels, clock, table) for loaded in self._engines]
             with clock.step("waiting"):
                 self._batcher.add(Prepared(rows=piece.rows, inputs=inputs, results=self._results))
             self._results.put(clock)

@@ -17,6 +17,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from wsimil.embedding.colour_table import ColourTable
 from wsimil.embedding.device_encoder import DeviceEncoder
 from wsimil.embedding.encoder import Encoder
 from wsimil.embedding.engine import Engine
@@ -103,22 +104,19 @@ class TorchEngine(Engine):
         return encoder
 
     @torch.inference_mode()
-    def prepare(self, tiles: Pixels, clock: Clock) -> Tensor:
+    def prepare(self, tiles: Pixels, clock: Clock, colours: ColourTable | None = None) -> Tensor:
         with clock.step("reading"):
             if not self._on_gpu:
-                return encoder_input(torch.from_numpy(tiles), self._encoder.px).float()
+                return encoder_input(torch.from_numpy(tiles), self._encoder.px, colours).float()
             # torch keeps pinned blocks for reuse, and copies without the interpreter's lock.
             pinned = torch.empty(tiles.shape, dtype=torch.uint8, pin_memory=True)
             pinned.copy_(torch.from_numpy(tiles))
         with self._uploading.use(clock):
-            return self._within_memory(partial(self._upload, pinned))
+            return self._within_memory(partial(self._upload, pinned, colours))
 
-    def _upload(self, pinned: Tensor, batch: int) -> Tensor:
-        parts = [
-            encoder_input(part.to(self._device, non_blocking=True).float(), self._encoder.px)
-            for part in pinned.split(batch)
-        ]
-        prepared = _joined(parts)
+    def _upload(self, pinned: Tensor, colours: ColourTable | None, batch: int) -> Tensor:
+        parts = (part.to(self._device, non_blocking=True).float() for part in pinned.split(batch))
+        prepared = _joined([encoder_input(part, self._encoder.px, colours) for part in parts])
         prepared[-1, -1, -1, -1].item()  # waits for this stream alone
         return prepared
 

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from wsimil.cohort.spelling import id_key
 from wsimil.errors import counted
+from wsimil.evaluation.domain_shift import slide_warnings
+from wsimil.outputs.distribution import Deviations
 from wsimil.outputs.model import ModelManifest
 from wsimil.outputs.results import Prediction, SlideResult
 from wsimil.store.bag import Bag
@@ -22,7 +24,7 @@ class TrainingComparison:
 
     def __init__(self, model: ModelManifest) -> None:
         self._model, self._recipe = model, model.known_recipe
-        training = model.trained_on
+        self._distribution, training = model.distribution, model.trained_on
         self._by_content = {
             key: slide_id
             for slide_id, slide in training.items()
@@ -39,13 +41,12 @@ class TrainingComparison:
         # Out of fold, the members saw neither the slide nor its patient.
         if not result.fold and (overlap := self._overlap(result.slide_id, bag, patient_id)):
             found.append(warning(WarningKind.SEEN_IN_TRAINING, overlap))
-        if result.distance > self._model.familiar_limit:
-            message = (
-                "out of distribution (unlike the training slides): "
-                "check its stain, scanner and tissue"
-            )
-            found.append(warning(WarningKind.OUT_OF_DISTRIBUTION, message))
-        return found
+        return found + slide_warnings(self.deviations(result))
+
+    def deviations(self, result: SlideResult) -> Deviations:
+        """Return a slide's z-scores against the training slides, with that of its mean feature."""
+        of_mean = self._distribution.z_score(result.distance)
+        return result.deviations | {"tissue": [of_mean, *result.deviations.get("tissue", [])]}
 
     def _overlap(self, slide_id: str, bag: Bag, patient_id: str) -> str | None:
         contents = (bag.slide.fingerprint or "", bag.features.checksum)

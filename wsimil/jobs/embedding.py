@@ -61,13 +61,10 @@ def fill_store(
     title = "embed" if encoders else "tile"
     with logged(store.root, title):
         start, inference = time.monotonic(), chosen[Inference]
-        requests = _requests(
-            store,
-            sources,
-            chosen,
-            given=given or TileFilters.from_settings(chosen),
-            defaults=defaults or TileFilters(),
-        )
+        given, defaults = given or TileFilters.from_settings(chosen), defaults or TileFilters()
+        if given.with_defaults(defaults).colour.changes_pixels:
+            store.raise_format(2)
+        requests = _requests(store, sources, chosen, given=given, defaults=defaults)
         store.work_log.record_request((source.id for source in sources), names)
         jobs = [
             SlideJob(

@@ -8,6 +8,7 @@ from wsimil.cluster.runner import collect_tasks
 from wsimil.cluster.task import Task
 from wsimil.errors import SlideError
 from wsimil.outputs import keys
+from wsimil.outputs.distribution import SlideMeasures
 from wsimil.outputs.drawings import remove_result
 from wsimil.outputs.model import cached_manifest
 from wsimil.outputs.results import ResultsManifest, SlideResult
@@ -70,11 +71,13 @@ class PredictJob:
             **{f"concept_{n}": concept for n, concept in enumerate(concepts, 1)},
         }
         thresholds = model.folds[self.fold].thresholds if self.fold else model.thresholds
+        measures = SlideMeasures.read(self.model) if model.measures_checksum else None
         start = 0
         for slide_id, bag in bags.items():
             folder, rows = self.out / slide_id, slice(start, start + len(bag))
             start += len(bag)
             remove_result(folder)
+            mean = Moments.of(bag).mean
             columns = {name: column[rows].double().cpu().numpy() for name, column in maps.items()}
             Tiles(coords=bag.coords(), edge=bag.slide.tile_px_level0, columns=columns).write(folder)
             SlideResult(
@@ -89,7 +92,8 @@ class PredictJob:
                 bias=explained.bias.tolist(),
                 n_tiles=len(bag),
                 concepts=len(concepts),
-                distance=model.distribution.distance(Moments.of(bag).mean),
+                distance=model.distribution.distance(mean),
+                deviations=measures.deviations(bag, mean) if measures else {},
                 tile_px_level0=bag.slide.tile_px_level0,
                 has_coords=bag.slide.has_coords,
                 plane=bag.slide.plane,

@@ -9,6 +9,7 @@ from pathlib import Path
 from wsimil.cohort.cohort import Cohort
 from wsimil.cohort.matching import folded
 from wsimil.evaluation.bag_audit import audit_bags
+from wsimil.evaluation.domain_shift import cohort_shift_warnings, distance
 from wsimil.evaluation.prediction_warnings import TrainingComparison, cohort_warnings
 from wsimil.jobs.prediction import PredictJob
 from wsimil.outputs.model import ModelManifest
@@ -50,7 +51,8 @@ class PredictionPlan:
     def results(self, failed: Mapping[str, str], drawing: Drawing) -> ResultsManifest:
         """Gather the finished jobs' results, with a row for each failed slide too."""
         training, target = TrainingComparison(self.manifest), self.manifest.target
-        rows = [self._row(s, training, failed.get(s)) for s in self.features.ids]
+        done = {s: SlideResult.require(self.out / s) for s in self.features.ids if s not in failed}
+        rows = [self._row(s, training, done.get(s) or failed[s]) for s in self.features.ids]
         strata = {
             row.slide_id: target.strata[target.stratum(target.read_label(row.label))]
             for row in rows
@@ -68,6 +70,7 @@ class PredictionPlan:
             warnings=[
                 *audit_bags(self.features.bags, strata),
                 *cohort_warnings(self.manifest, rows, self.cohort.absent if self.cohort else []),
+                *cohort_shift_warnings([training.deviations(each) for each in done.values()]),
             ],
             drawing=drawing,
         )
@@ -90,7 +93,10 @@ class PredictionPlan:
             groups[name].append(slide_id)
         return groups
 
-    def _row(self, slide_id: str, training: TrainingComparison, failure: str | None) -> Prediction:
+    def _row(
+        self, slide_id: str, training: TrainingComparison, result: SlideResult | str
+    ) -> Prediction:
+        """Return a slide's row, given its result or why it has none."""
         row = Prediction(slide_id=slide_id, status="failed")
         if self.cohort and (entry := self.cohort.entries.get(slide_id)):
             spelling = {folded(name): name for name in self.manifest.classes}
@@ -100,15 +106,15 @@ class PredictionPlan:
                 "site": entry.site,
             }
             row = row.model_copy(update=from_table)
-        if failure:
-            return row.model_copy(update={"warnings": [warning(WarningKind.FAILED, failure)]})
-        result = SlideResult.require(self.out / slide_id)
+        if isinstance(result, str):
+            return row.model_copy(update={"warnings": [warning(WarningKind.FAILED, result)]})
         from_result = {
             "status": "done",
             "prediction": result.prediction,
             "probabilities": result.probabilities,
             "n_tiles": result.n_tiles,
             "fold": result.fold or "",
+            "distance": round(distance(training.deviations(result)), 3),
             "warnings": training.warnings(result, self.features.bags[slide_id], row.patient_id),
         }
         return row.model_copy(update=from_result)

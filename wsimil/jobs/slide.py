@@ -7,18 +7,19 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from wsimil.cluster.task import Task
+from wsimil.embedding.colour_table import FittedColours, fit_colours
 from wsimil.embedding.reading import ReadPlan, plan_reading
 from wsimil.embedding.timing import Clock
 from wsimil.errors import SlideError
 from wsimil.geometry import coarsest_level
-from wsimil.recipe import PIXEL_RULES, EncoderSpec
+from wsimil.recipe import PIXEL_RULES, EncoderSpec, TileFilters
 from wsimil.settings import Inference
 from wsimil.slides.access import LocalSlide, SlideAccess
 from wsimil.slides.formats import open_slide
 from wsimil.slides.reader_pool import reader_pool
 from wsimil.slides.reader_process import SlideFile
 from wsimil.slides.staging import staged
-from wsimil.store.bag import pixel_rules
+from wsimil.store.bag import pixel_rules, stored_filters
 from wsimil.store.records import SlideRecord
 from wsimil.store.work_log import BusyError
 from wsimil.tiling.on_slide import level_downsamples
@@ -81,7 +82,7 @@ class SlideJob:
         # Read before tiling, which may discard the features that record it.
         present = sorted(store.encoders_of(source.id))
         stored = (store.features(source.id, name) for name in present)
-        focus = request.filters(None, next(stored, None)).focus
+        filters = request.filters(None, next(stored, None))
         with ExitStack() as stack:
             with report.clock.step("reading"):
                 copy = staged(source, request.options.scratch, owner=store.root, tick=task.tick)
@@ -99,7 +100,7 @@ class SlideJob:
             missing, plan = tiling.result()
             report.clock.update(loading)
             if plan:
-                self._embed(file, plan, missing, min_focus=focus, task=task, report=report)
+                self._embed(file, plan, missing, filters=filters, task=task, report=report)
 
     def _tile(
         self, slide: SlideAccess, *, stat: tuple[int, int], task: Task, report: SlideReport
@@ -125,8 +126,10 @@ class SlideJob:
                 return False
             if request.update and pixel_rules(record, features, request.tiling) < PIXEL_RULES:
                 return False
-            same_focus = request.given.min_focus in (None, features.min_focus)
-            return same_focus and store.is_intact(slide_id, name)
+            stored = stored_filters(None, features)
+            asked = request.given.with_defaults(stored)
+            same = (asked.min_focus, asked.colour) == (stored.min_focus, stored.colour)
+            return same and store.is_intact(slide_id, name)
 
         return [encoder for encoder in self.encoders if not is_current(encoder.name)]
 
@@ -154,7 +157,7 @@ class SlideJob:
         plan: ReadPlan,
         encoders: list[EncoderSpec],
         *,
-        min_focus: float,
+        filters: TileFilters,
         task: Task,
         report: SlideReport,
     ) -> None:
@@ -165,12 +168,21 @@ class SlideJob:
         from wsimil.jobs.slide_features import SlideFeatures
 
         store, slide_id, tiling = self.request.store, self.request.source.id, self.request.tiling
+        coords, colours = store.coords(slide_id), FittedColours()
+        if filters.colour.changes_pixels:
+            fit = partial(fit_colours, plan=plan, coords=coords, settings=filters.colour)
+            fitting = reader_pool(task.cores).submit(
+                file, lambda reader: reader.call(fit, task.tick), urgent=True
+            )
+            with report.clock.step("reading"):
+                colours = fitting.result()
         tiles = SlideTiles(
             file=file,
             plan=plan,
-            coords=store.coords(slide_id),
+            coords=coords,
             tile_um=tiling.tile_px * tiling.mpp,
-            min_focus=min_focus,
+            min_focus=filters.focus,
+            colours=colours,
         )
         features = SlideFeatures(
             store=store,

@@ -61,6 +61,7 @@ class SlideFeatures:
                 with clock.step("writing"):
                     for writer, features in zip(writers, part.features, strict=True):
                         writer.append(features, (row - part.rows.start for row in reasons))
+        colours = self.tiles.colours
         with clock.step("writing"):
             for index, writer in enumerate(writers):
                 record = FeatureRecord(
@@ -70,6 +71,9 @@ class SlideFeatures:
                     reader=self.tiles.plan.reader,
                     pixel_rules=PIXEL_RULES,
                     min_focus=self.tiles.min_focus,
+                    colour=colours.settings,
+                    density=stream.sample.mean_density(colours.table),
+                    warnings=list(colours.warnings),
                     dropped=dropped,
                 )
                 writer.finish(record)

@@ -12,8 +12,12 @@ from wsimil.cluster.progress import Progress, watcher
 from wsimil.cluster.runner import collect_tasks
 from wsimil.cluster.task import Task
 from wsimil.errors import SlideError, WsimilError
+from wsimil.evaluation.slide_measures import fit_slide_measures
+from wsimil.files import digest
+from wsimil.outputs.distribution import SlideMeasures
 from wsimil.settings import Compute
 from wsimil.store.moments import Moments
+from wsimil.store.shifts import FeatureShifts
 from wsimil.store.store import Store
 from wsimil.training.costs import require_memory
 from wsimil.training.cross_validation import CrossValidation, TrainedFold
@@ -23,6 +27,7 @@ from wsimil.training.tasks import Phase, TrainingTask, Worker, batches
 
 _J = TypeVar("_J")
 _R = TypeVar("_R")
+_MEASURED_SLIDES = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,6 +89,38 @@ def train_and_test(
         with progress.during(phase):
             _run_all("train", _run_task, phase.tasks, compute)
     return trained, held_out_predictions(work)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeasuresJob:
+    """The training slides that new slides will be compared with."""
+
+    store: Store
+    encoder: str
+    moments: dict[str, Moments]
+    shifts: list[FeatureShifts]
+
+    def run(self, task: Task) -> SlideMeasures:
+        task.use_one_thread()
+        bags = [self.store.bag(slide_id, self.encoder) for slide_id in self.moments]
+        return fit_slide_measures(bags, list(self.moments.values()), self.shifts, task.tick)
+
+
+def measure_training_slides(
+    work: CrossValidation, moments: Mapping[str, Moments], compute: Compute
+) -> SlideMeasures:
+    """Describe one slide each of a sample of the training patients."""
+    of_patients = {patient: slide for slide, patient in work.training_slides.items()}
+    job = MeasuresJob(
+        store=work.features.store,
+        encoder=work.features.encoder.name,
+        moments={
+            s: moments[s] for s in sorted(of_patients.values(), key=digest)[:_MEASURED_SLIDES]
+        },
+        shifts=[shifts for slide, shifts in work.shifts.items() if slide in work.training_slides],
+    )
+    (measures,) = _run_all("describe", MeasuresJob.run, {"describing": job}, compute).values()
+    return measures
 
 
 def _run_task(job: TrainingTask, task: Task) -> None:

@@ -1,4 +1,4 @@
-"""The checksum of a member's file. It is kept in the file's own notes, and in `model.json`."""
+"""Checksums of a model's files. Each is kept in the file's own notes, and in `model.json`."""
 
 import hashlib
 import json
@@ -6,8 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from wsimil.files import atomic
 
 
 def checksum(tensors: Mapping[str, NDArray[Any]], notes: Mapping[str, Any]) -> str:
@@ -17,6 +21,15 @@ def checksum(tensors: Mapping[str, NDArray[Any]], notes: Mapping[str, Any]) -> s
     for name, values in sorted(tensors.items()):
         hashed.update(f"{name} {values.dtype} {values.shape}".encode() + values.tobytes())
     return hashed.hexdigest()[:32]
+
+
+def write_checked(path: Path, arrays: Mapping[str, NDArray[Any]], notes: Mapping[str, Any]) -> str:
+    """Write arrays with notes, and return the checksum of both."""
+    arrays = {name: np.asarray(values, order="C") for name, values in arrays.items()}
+    hashed = checksum(arrays, notes)
+    with atomic(path) as part:
+        part.write_bytes(save(arrays, {"notes": json.dumps({**notes, "checksum": hashed})}))
+    return hashed
 
 
 def verified_notes(path: Path) -> dict[str, Any]:

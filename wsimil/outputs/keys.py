@@ -7,7 +7,7 @@ Stored bags have no key of this kind, since they can take days to compute and ar
 request. They record the versions of their rules instead: see `wsimil.recipe`.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from wsimil.cohort.plan import Plan
@@ -22,12 +22,18 @@ TRAINING_VERSION = 3
 REPORT_VERSION = 1
 PREDICTION_VERSION = 1
 DRAWING_VERSION = 1
+SHIFTS_VERSION = 1
 
 
 def layout_key(slide: SlideRecord) -> str:
     """Return the key of a slide's tile positions."""
     tissue = slide.tissue and (slide.tissue.min_tissue, slide.tissue.keep_pen)
     return digest(slide.fingerprint, slide.mpp, tissue, slide.regions, slide.tissue_rules)
+
+
+def shifts_key(bag: Bag) -> str:
+    """Return the key of how a bag's features move when its tiles are changed."""
+    return digest(SHIFTS_VERSION, bag.features.encoder.name, bag.version)
 
 
 def model_key(
@@ -37,8 +43,12 @@ def model_key(
     candidates: Mapping[str, Sequence[Any]],
     fitting: Fitting,
     seed: int,
+    shifted: Collection[str] = (),
 ) -> str:
-    """Return the key of a model's members. `candidates` describes each network tried."""
+    """Return the key of a model's members.
+
+    `candidates` describes each network tried, and `shifted` has the slides whose shifts are known.
+    """
     used = [bags[slide] for case in plan.cases for slide in case.slides]
     inputs = {
         "bags": [(bag.features.encoder.name, bag.version) for bag in used],
@@ -52,6 +62,10 @@ def model_key(
         "sample_tiles": fitting.sample_tiles,
         "seed": seed,
     }
+    if shifted:
+        inputs["shifts"] = [SHIFTS_VERSION, sorted(shifted)]
+    if not fitting.colour_invariance:
+        inputs["colour_invariance"] = False
     return digest(TRAINING_VERSION, inputs)
 
 

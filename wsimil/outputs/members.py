@@ -1,19 +1,17 @@
 """Members' files, and the ensembles that are loaded from them."""
 
-import json
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file, save
+from safetensors.torch import load_file
 from torch import Tensor
 
-from wsimil.files import atomic
 from wsimil.models import NETWORKS, Ensemble, Member
 from wsimil.models.bag_model import BagModel
-from wsimil.outputs.checksums import checksum, verified_notes
+from wsimil.outputs.checksums import verified_notes, write_checked
 from wsimil.outputs.model import MemberRecord, cached_manifest
 
 
@@ -22,11 +20,7 @@ def save_member(
 ) -> None:
     """Write a member's weights and standardisation, with notes on its training."""
     tensors = {"mean": mean, "std": std, **network.state_dict()}
-    on_cpu = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
-    arrays = {name: tensor.numpy() for name, tensor in on_cpu.items()}
-    notes = {**notes, "checksum": checksum(arrays, notes)}
-    with atomic(path) as part:
-        part.write_bytes(save(on_cpu, {"notes": json.dumps(notes)}))
+    write_checked(path, {name: tensor.cpu().numpy() for name, tensor in tensors.items()}, notes)
 
 
 def member_notes(path: Path) -> dict[str, Any] | None:

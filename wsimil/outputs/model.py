@@ -13,7 +13,7 @@ from wsimil.errors import InputError
 from wsimil.files import Manifest, Record
 from wsimil.locks import Timeout, file_lock
 from wsimil.outputs.checksums import verified_notes
-from wsimil.outputs.distribution import TrainingDistribution
+from wsimil.outputs.distribution import SlideMeasures, TrainingDistribution
 from wsimil.recipe import EncoderSpec, Recipe, TileFilters
 from wsimil.settings import Tiling
 from wsimil.targets.classes import Classes
@@ -75,6 +75,8 @@ class ModelManifest(Manifest):
     familiar_centre: list[float]
     familiar_spread: list[float]
     familiar_limit: float
+    measures_checksum: str | None = None
+    """Of the file of `SlideMeasures`. Format 1 has none."""
 
     @property
     def target(self) -> Target:
@@ -86,7 +88,8 @@ class ModelManifest(Manifest):
         if self.recipe:
             return self.recipe
         tile_um = self.tiling.tile_px * self.tiling.mpp if self.tiling else None
-        filters = TileFilters(tissue_rules=1 if self.encoder.digest else None)
+        computed = TileFilters(tissue_rules=1, stain="none", icc=False)
+        filters = computed if self.encoder.digest else TileFilters()
         return Recipe(encoder=self.encoder, tiling=self.tiling, tile_um=tile_um, filters=filters)
 
     @property
@@ -97,18 +100,24 @@ class ModelManifest(Manifest):
             limit=self.familiar_limit,
         )
 
+    @property
+    def checksums(self) -> dict[str, str | None]:
+        """The checksum of each file that prediction needs, besides this one."""
+        measures = {SlideMeasures.FILE: self.measures_checksum} if self.measures_checksum else {}
+        return {member.file: member.checksum for member in self.members} | measures
+
     def fold_of_slides(self) -> dict[str, str]:
         """Return the first fold that held each training slide out."""
         folds = reversed(self.folds.items())
         return {slide: name for name, fold in folds for slide in fold.held_out}
 
     def check_files(self, folder: Path) -> None:
-        """Refuse a model whose members' files are lost, changed or outside its folder."""
-        for member in self.members:
-            path = folder / member.file
+        """Refuse a model whose files are lost, changed or outside its folder."""
+        for file, checksum in self.checksums.items():
+            path = folder / file
             try:
                 path.resolve().relative_to(folder.resolve())
-                if verified_notes(path).get("checksum") != member.checksum:
+                if verified_notes(path).get("checksum") != checksum:
                     raise ValueError(f"its checksum is not the one in {self.FILE}")
             except (OSError, ValueError) as error:
                 raise InputError(

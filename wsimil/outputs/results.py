@@ -40,6 +40,8 @@ class Prediction(Record):
     probabilities: list[float] = []
     n_tiles: int | None = None
     fold: str = ""
+    distance: float | None = None
+    """From the training slides. Above 1 is out of distribution."""
     warnings: list[WarningRecord] = []
     """Stored as a list of texts, and their kinds in `warning_kinds`. A failure's cause is first."""
     label: str = ""
@@ -147,6 +149,8 @@ class SlideResult(Record):
     concepts: int
     distance: float
     """How far the slide's mean feature lies from the training distribution."""
+    deviations: dict[str, list[float]] = {}
+    """Its other z-scores against the training slides: see `SlideMeasures`."""
     tile_px_level0: int | None
     has_coords: bool
     plane: Plane | None

@@ -21,6 +21,7 @@ def training_methods(work: CrossValidation, trained: Sequence[TrainedFold]) -> s
         _features(work),
         _folds(work),
         _training(work),
+        _colour(work),
         _short_lists(work, trained),
         _selection(work, trained),
         INTERVALS,
@@ -35,10 +36,14 @@ def _features(work: CrossValidation) -> str:
     bags = [work.features.bags[slide] for slide in work.slides]
     precisions = sorted({bag.features.precision for bag in bags if bag.features.precision})
     tissue = sorted({f"{bag.slide.tissue.min_tissue:.0%}" for bag in bags if bag.slide.tissue})
+    colour = work.recipe.filters.colour
+    steps = ["converted to sRGB with the scanner's ICC profile"] if colour.icc else []
+    if colour.stain != "none":
+        steps.append(f"stain-normalised slide by slide ({colour.stain.capitalize()})")
     return (
         f"Tissue was cut into {describe_tiling(work.recipe.tiling)} (at least {some(tissue)} "
-        f"tissue), resized to {encoder.input_px} px and encoded with {encoder.source} "
-        f"({encoder.name}, {encoder.width} features, {some(precisions)})."
+        f"tissue), {', '.join([f'resized to {encoder.input_px} px', *steps])} and encoded with "
+        f"{encoder.source} ({encoder.name}, {encoder.width} features, {some(precisions)})."
     )
 
 
@@ -65,6 +70,16 @@ def _training(work: CrossValidation) -> str:
         f"{work.fitting.learning_rate:g}, decay {fit.WEIGHT_DECAY:g}), a class-balanced loss and a "
         f"running average of the weights, for at most {work.fitting.epochs} epochs, and kept the "
         "epoch with the lowest validation loss."
+    )
+
+
+def _colour(work: CrossValidation) -> str:
+    if not work.ignores_colour:
+        return ""
+    return (
+        f"A few tiles each of {len(work.shifts)} slides were embedded again under random changes "
+        f"of stain and scanner colour. Up to {sizes.COLOUR_DIRECTIONS} main directions in which "
+        "the features of a fold's training slides moved were projected out."
     )
 
 

@@ -15,9 +15,10 @@ from wsimil.arrays import Floats
 from wsimil.evaluation.assessment import assess, class_details, performance_warnings, summary
 from wsimil.evaluation.baselines import baseline_warnings, score_baselines
 from wsimil.evaluation.out_of_fold import score_out_of_fold
-from wsimil.evaluation.training_warnings import training_warnings
+from wsimil.evaluation.training_warnings import colour_warnings, training_warnings
 from wsimil.logs import log_warnings, report_failure
 from wsimil.outcome import Outcome
+from wsimil.outputs.distribution import SlideMeasures
 from wsimil.outputs.metrics import FoldChoice, Metrics, TrainingDetails, read_metrics
 from wsimil.outputs.model import ModelManifest
 from wsimil.report.methods import training_methods
@@ -42,11 +43,12 @@ class Study:
     held_out: list[Floats]
     """Each fold's predictions for its test cases."""
     moments: Mapping[str, Moments]
+    measures: SlideMeasures
 
     @cached_property
     def warnings(self) -> list[WarningRecord]:
         """Those that do not depend on the predictions."""
-        return training_warnings(self.work.plan, self.work.features, self.work.fitting)
+        return work_warnings(self.work)
 
     @cached_property
     def manifest(self) -> ModelManifest:
@@ -57,6 +59,12 @@ class Study:
         """The labelled slides that could not be used, with the cause."""
         labelled = self.work.plan.cohort.labelled
         return {s: cause for s, cause in sorted(self.work.features.failed.items()) if s in labelled}
+
+
+def work_warnings(work: CrossValidation) -> list[WarningRecord]:
+    """Return the warnings that are known before training."""
+    found = training_warnings(work.plan, work.features, work.fitting)
+    return found + colour_warnings(len(work.shifts), work.unshifted)
 
 
 def write_model(study: Study) -> None:
@@ -72,7 +80,7 @@ def write_model(study: Study) -> None:
     write_model_report(
         out / "report.html", target=work.plan.target, metrics=metrics, scored=scored, curves=curves
     )
-    study.manifest.write(out)
+    study.manifest.model_copy(update={"measures_checksum": study.measures.write(out)}).write(out)
     study.manifest.remove_unused_members(out)
 
 

@@ -100,6 +100,7 @@ def _table_row(target: Target, row: Prediction) -> dict[str, Any]:
         "fold": row.fold,
         "warnings": "; ".join(each.message for each in row.warnings),
         "label": row.label,
+        "distance": row.distance,
     }
 
 

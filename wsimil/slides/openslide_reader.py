@@ -86,6 +86,9 @@ class OpenSlideReader(SlideReader):
             return [f"it is a z-stack of {planes} focal planes, and only the one at z = 0 is read"]
         return []
 
+    def icc_profile(self) -> bytes | None:
+        return self._handle._profile  # `color_profile` parses it, which is the caller's job
+
     def stored_tiles(self, level: int) -> StoredTiles | None:
         """Decode JPEG directly, which is faster, and any level that OpenSlide would interpolate."""
         if level not in self._stored:

@@ -72,6 +72,10 @@ class SlideReader(Protocol):
         """Name what the file holds that is not read."""
         return []
 
+    def icc_profile(self) -> bytes | None:
+        """Return the scanner's colour profile, if the file has one."""
+        return None
+
     def stored_tiles(self, level: int) -> StoredTiles | None:
         """Return a level's stored tiles, if decoding them directly is better than `read`."""
         return None

@@ -9,13 +9,13 @@ from wsimil import settings as groups
 from wsimil.cluster.connect import shared
 from wsimil.cohort.plan import plan, split
 from wsimil.errors import some
-from wsimil.evaluation.training_warnings import training_warnings
-from wsimil.jobs.training import check_memory, read_moments, train_and_test
+from wsimil.jobs.training import check_memory, measure_training_slides, read_moments, train_and_test
+from wsimil.jobs.variations import measure_shifts
 from wsimil.keywords import TrainKeywords
 from wsimil.logs import log_warnings, logged
 from wsimil.outcome import Outcome
 from wsimil.outputs.model import check_model_folder, is_finished, locked_for_training
-from wsimil.report.model import Study, model_outcome, write_model
+from wsimil.report.model import Study, model_outcome, work_warnings, write_model
 from wsimil.settings import (
     Architecture,
     Compute,
@@ -65,7 +65,10 @@ def train_on(features: BagSet, labels: Path, out: Path, chosen: Settings) -> Out
     check_model_folder(out)
     with logged(out, "train"), locked_for_training(out):
         work.plan.cohort.log_reading()
-        warnings = training_warnings(work.plan, features, work.fitting)
+        if work.fitting.colour_invariance:
+            shifts, failed = measure_shifts(features, list(work.training_slides), chosen[Compute])
+            work = replace(work, shifts=shifts, unshifted=failed)
+        warnings = work_warnings(work)
         log_warnings(warnings)
         if is_finished(out, work.report_key(warnings)):
             log.info("%s is already trained on these slides with these settings.", out)
@@ -85,4 +88,5 @@ def _cross_validate(work: CrossValidation, compute: Compute) -> Study:
         work.plan.log_summary()
         log.info("Training %s.", some(work.candidates))
         trained, held_out = train_and_test(work, moments, compute)
-    return Study(work=work, trained=trained, held_out=held_out, moments=moments)
+        measures = measure_training_slides(work, moments, compute)
+    return Study(work=work, trained=trained, held_out=held_out, moments=moments, measures=measures)

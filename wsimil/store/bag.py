@@ -76,11 +76,12 @@ class Bag:
     @property
     def warnings(self) -> list[str]:
         """What a reader of this slide's result should know."""
-        return self.slide.warnings + [
+        left_out = [
             f"{count} of {self.slide.n_tiles} tiles left out as {reason}"
             for reason, count in self.left_out.items()
             if reason != "blurred" or count > self.slide.n_tiles / 2
         ]
+        return [*self.slide.warnings, *self.features.warnings, *left_out]
 
     @cached_property
     def _array(self) -> Any:
@@ -95,6 +96,16 @@ class Bag:
     def read(self, span: slice = slice(None)) -> NDArray[np.float16]:
         """Return the kept features of a span, or all: (rows, D)."""
         return self._checked(lambda: self._array[span], span)
+
+    def read_rows(self, rows: NDArray[np.integer]) -> NDArray[np.float16]:
+        """Return some of the kept features. One chunk is in memory at a time."""
+        found, start = np.empty((len(rows), self.features.encoder.width), np.float16), 0
+        for span in self.spans():
+            end = start + int(self._kept[span].sum())
+            if (inside := (start <= rows) & (rows < end)).any():
+                found[inside] = self.read(span)[rows[inside] - start]
+            start = end
+        return found
 
     def coords(self) -> Coords | None:
         """Return the kept tiles' corners, if the slide has coordinates."""
@@ -121,6 +132,8 @@ def stored_filters(slide: SlideRecord | None, features: FeatureRecord | None) ->
         min_tissue=tissue.min_tissue if tissue else None,
         keep_pen=tissue.keep_pen if tissue else None,
         min_focus=features.min_focus if features else None,
+        stain=features.colour.stain if features else None,
+        icc=features.colour.icc if features else None,
         tissue_rules=slide.tissue_rules if slide and tissue else None,
     )
 

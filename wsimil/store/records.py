@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from wsimil.files import Manifest, Record
 from wsimil.geometry import Box, Plane
 from wsimil.recipe import EncoderSpec
-from wsimil.settings import Tiling, Tissue
+from wsimil.settings import Colouring, Tiling, Tissue
 
 
 class StoreManifest(Manifest):
@@ -13,6 +13,8 @@ class StoreManifest(Manifest):
 
     FILE: ClassVar[str] = "store.json"
     MADE_BY: ClassVar[str] = "`wsimil tile`, `embed` or `import`"
+    NEWEST: ClassVar[int] = 2
+    """A store has format 2 once it is asked for colour handling, which format 1 would ignore."""
 
     tiling: Tiling | None
     """None for imported features whose files do not say."""
@@ -65,6 +67,10 @@ class FeatureRecord(Record):
     pixel_rules: int | None = None
     """None for an import, and for features from before it was recorded."""
     min_focus: float | None = None
+    colour: Colouring = Colouring()
+    density: tuple[float, float, float] | None = None
+    """The mean optical density of the stained pixels that the encoder saw, if it was recorded."""
+    warnings: list[str] = []
     dropped: dict[str, list[int]] = {}
     """Rows that were left out, by reason. They hold NaN."""
     imported_from: str | None = None

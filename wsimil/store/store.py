@@ -65,6 +65,13 @@ class Store:
             )
         return store
 
+    def raise_format(self, version: int) -> None:
+        """Keep releases that know only earlier formats from opening the store."""
+        with self.work_log.lock():
+            if (manifest := StoreManifest.read(self.root)).format < version:
+                self.manifest = manifest.model_copy(update={"format": version})
+                self.manifest.write(self.root)
+
     def _group(self, slide_id: str) -> Path:
         return self.root / f"{slide_id}.zarr"
 

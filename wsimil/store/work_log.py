@@ -29,6 +29,10 @@ class WorkLog:
         """Return the folder where a claimed slide's arrays are written before they are renamed."""
         return self._root / "making" / slide_id
 
+    def cache_file(self, key: str) -> Path:
+        """Return the file for arrays that can be computed again."""
+        return self._root / "cache" / f"{key}.safetensors"
+
     @contextmanager
     def claim(self, slide_id: str, waiting: Callable[[], None] | None) -> Iterator[None]:
         """Lock a slide. While another run has it, call `waiting`, or else raise `BusyError`."""

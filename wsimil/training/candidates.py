@@ -29,6 +29,11 @@ class Candidate:
         """Whether the network can train on short lists: see `BagModel.short_lists`."""
         return bool(getattr(NETWORKS[self.network], "short_lists", False))
 
+    @property
+    def takes_projection(self) -> bool:
+        """Whether a projection can be folded into the network: see `BagModel.input_weight`."""
+        return bool(getattr(NETWORKS[self.network], "input_weight", None))
+
     def make(self, features: int, outputs: int) -> BagModel:
         """Return the network, with random weights."""
         return NETWORKS[self.network](features, outputs, **self.options)

@@ -24,6 +24,13 @@ WITNESS_COMPONENTS = 128
 WITNESS_PROBES = 2000
 """The tiles of each class that are tried as its witness."""
 
+COLOUR_DIRECTIONS = 32
+
+
+def colour_directions(shifts: int, width: int) -> int:
+    """Return how many directions are ignored. Most of a narrow feature space is always kept."""
+    return min(COLOUR_DIRECTIONS, shifts // 4, width // 16)
+
 
 def sampled_tiles(cases: int) -> int:
     """Return the size of the random sample. Very many cases get less, to bound the memory."""

@@ -1,0 +1,106 @@
+"""Find how the training slides' features move under changes of colour, focus and scale."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from wsimil.cluster.runner import run_tasks
+from wsimil.cluster.task import Failure, Task
+from wsimil.embedding.colour_table import fit_colours
+from wsimil.embedding.reading import plan_reading
+from wsimil.errors import SlideError
+from wsimil.files import digest, possible_locations
+from wsimil.outputs import keys
+from wsimil.settings import Compute, Inference
+from wsimil.slides.find import source_at
+from wsimil.slides.formats import open_slide
+from wsimil.store.bag import Bag
+from wsimil.store.bag_set import BagSet
+from wsimil.store.shifts import FeatureShifts
+from wsimil.store.store import Store
+
+log = logging.getLogger(__name__)
+
+_MOST_SLIDES = 64
+_AT_ONCE = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class VariationJob:
+    """One stored slide."""
+
+    store: Store
+    encoder: str
+    slide_id: str
+    cache: Path
+
+    def run(self, task: Task) -> FeatureShifts:
+        """Embed a few of its tiles again, changed."""
+        from wsimil.embedding.engines import load_engine
+        from wsimil.embedding.variations import RECOLOURED_TILES, Variations
+
+        bag, tiling = self.store.bag(self.slide_id, self.encoder), self.store.manifest.tiling
+        edge, coords = bag.slide.tile_px_level0, bag.coords()
+        assert tiling and edge and bag.slide.mpp and coords is not None
+        rng = np.random.default_rng(int(bag.version, 16))
+        rows = rng.permutation(len(bag))[:RECOLOURED_TILES]
+        downsample = tiling.mpp / bag.slide.mpp
+        with open_slide(self._slide_path(bag)) as slide:
+            colours = fit_colours(
+                slide,
+                task.tick,
+                plan=plan_reading(slide, task.tick, edge=edge, downsample=downsample),
+                coords=self.store.coords(self.slide_id),
+                settings=bag.features.colour,
+            )
+            loaded = load_engine(bag.features.encoder, Inference(), task.device(), task.cores)
+            variations = Variations(
+                slide=slide,
+                engine=loaded.engine,
+                colours=colours.table,
+                edge=edge,
+                downsample=downsample,
+                tile_um=tiling.tile_px * tiling.mpp,
+                tick=task.tick,
+            )
+            shifts = variations.shifts(coords[rows], bag.read_rows(rows), rng)
+        shifts.write(self.cache)
+        return shifts
+
+    def _slide_path(self, bag: Bag) -> Path:
+        assert bag.slide.path
+        for path in possible_locations(Path(bag.slide.path), self.store.root):
+            if source_at(path).fingerprint() == bag.slide.fingerprint:
+                return path
+        raise SlideError("its file has been moved or changed since it was embedded.")
+
+
+def measure_shifts(
+    features: BagSet, slides: list[str], compute: Compute
+) -> tuple[dict[str, FeatureShifts], dict[str, str]]:
+    """Return the shifts of a sample of `slides`, and the cause for each that failed.
+
+    The sample depends on the slides' ids alone, so that other labels can reuse most of it.
+    """
+    if features.store.manifest.imported:
+        return {}, {}
+    shifts, jobs, failed = {}, {}, {}
+    for slide_id in sorted(slides, key=digest)[:_MOST_SLIDES]:
+        cache = features.store.work_log.cache_file(keys.shifts_key(features.bags[slide_id]))
+        if cached := FeatureShifts.read(cache):
+            shifts[slide_id] = cached
+        else:
+            jobs[slide_id] = VariationJob(
+                store=features.store, encoder=features.encoder.name, slide_id=slide_id, cache=cache
+            )
+    if jobs:
+        log.info("Embedding a few tiles of %d slides again, in other colours.", len(jobs))
+    results = run_tasks("vary", VariationJob.run, jobs, compute, kind="embed", depth=_AT_ONCE)
+    for slide_id, result in results:
+        if isinstance(result, Failure):
+            failed[slide_id] = result.message
+        else:
+            shifts[slide_id] = result
+    return dict(sorted(shifts.items())), dict(sorted(failed.items()))
