@@ -48,7 +48,7 @@ def test_the_keys_are_the_pinned_ones():
         "model": "fbc9d247b63c703f",
         "report": "7a65b8bafba8f3b6",
         "prediction": "7296e01201fa57e1",
-        "drawing": "6d19705659f08f90",
+        "drawing": "38d4efd8f3a25466",
     }
 
 

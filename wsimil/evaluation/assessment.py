@@ -11,7 +11,8 @@ from wsimil.evaluation.baselines import site_alone
 from wsimil.evaluation.bootstrap import estimate, headline
 from wsimil.outputs.metrics import ClassDetails, Mistake, Performance
 from wsimil.targets import class_figures
-from wsimil.targets.scored import Interval, Scored
+from wsimil.targets.classes import OneAgainstRest
+from wsimil.targets.scored import Figures, Interval, Scored
 from wsimil.targets.target import Target
 from wsimil.warning import WarningKind, WarningRecord, warning
 
@@ -94,7 +95,18 @@ def class_details(scored: Scored, classes: list[str], thresholds: Sequence[float
             )
             for row in wrong[:_MISTAKES]
         ],
+        by_class=_by_class(scored, classes) if len(classes) > 2 else {},
     )
+
+
+def _by_class(scored: Scored, classes: list[str]) -> dict[str, Figures]:
+    found = {}
+    for index in class_figures.evaluated_classes(scored):
+        own = scored[scored.labels == index]
+        counts = {"n": len(set(own.ids)), "patients": len(set(own.patients))}
+        figures = estimate(OneAgainstRest(classes, index), scored)
+        found[classes[index]] = figures.model_copy(update=counts)
+    return found
 
 
 def _site_effect(target: Target, scored: Scored) -> Interval | None:

@@ -3,22 +3,17 @@
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
-from wsimil.arrays import Floats
 from wsimil.cohort.cohort import name_of
 from wsimil.errors import InputError, suggestion
 from wsimil.files import write_jpeg
-from wsimil.geometry import Box, Frame
-from wsimil.heatmaps import overlay, pyramid, qupath
+from wsimil.heatmaps import overlay, pyramid, qupath, strongest
 from wsimil.heatmaps.maps import Map
 from wsimil.heatmaps.regions import find_regions
 from wsimil.outputs import keys
 from wsimil.outputs.drawings import MAP_FILES, DrawingRecord, asap_files
 from wsimil.outputs.regions import REGION_COLUMNS, region_feature, region_row, write_features
 from wsimil.outputs.results import SlideResult
-from wsimil.outputs.tiles import PlacedTiles, read_placed_tiles
+from wsimil.outputs.tiles import read_placed_tiles
 from wsimil.settings import Drawing
 from wsimil.slides.picture import read_picture
 from wsimil.slides.reader import SlideReader
@@ -27,7 +22,6 @@ from wsimil.tables import write_csv
 _MAPS = ("score", "evidence", "attention")
 _STRONGEST = 3
 _PREVIEW_PX = 640
-_LARGEST_TILE_PX = 1024
 
 
 def checked_drawing(drawing: Drawing, outputs: list[str]) -> Drawing:
@@ -57,7 +51,7 @@ def draw(
     origin = tiles.plane.origin(drawing)
 
     # The slide is read first, so that the old drawings stay whole if it cannot be.
-    page, jpegs = None, {}
+    page, jpegs, examples = None, {}, []
     if slide:
         frame = overlay.frame_for(tiles.plane.scanned, slide.downsamples)
         tissue = read_picture(slide, frame, tick)[0]
@@ -72,8 +66,11 @@ def draw(
         picture.thumbnail((_PREVIEW_PX, _PREVIEW_PX))
         jpegs["preview.jpg"] = picture
         for side, sign in (("for", 1), ("against", -1)):
-            if strip := _strongest_tiles(slide, tiles, sign * tiles.columns[f"evidence_{name}"]):
-                jpegs[f"{side}.jpg"] = strip
+            evidence = sign * tiles.columns[f"evidence_{name}"]
+            if rows := strongest.strongest_rows(evidence, _STRONGEST):
+                jpegs[f"{side}.jpg"] = strongest.strip(slide, tiles, rows)
+        if examples := strongest.find_examples(tiles, [result.prediction]):
+            jpegs["examples.jpg"] = strongest.example_strip(slide, tiles, examples)
 
     (folder / "drawing.json").unlink(missing_ok=True)
     qupath.write_tiles(folder / "tiles.geojson", tiles, shown, origin)
@@ -95,19 +92,6 @@ def draw(
         origin=origin,
         regions=regions,
         files=[*MAP_FILES, *for_asap],
+        examples=examples,
     )
     record.write(folder, pictures=["overlay.png", *jpegs] if page else [])
-
-
-def _strongest_tiles(
-    slide: SlideReader, tiles: PlacedTiles, evidence: Floats
-) -> Image.Image | None:
-    """Return the tiles with the most positive evidence, side by side, at full resolution."""
-    rows = [row for row in np.argsort(-evidence, kind="stable")[:_STRONGEST] if evidence[row] > 0]
-    pictures = []
-    for x, y in tiles.coords[rows].tolist():
-        frame = Frame.fitting(Box(x, y, tiles.edge, tiles.edge), _LARGEST_TILE_PX)
-        pictures.append(
-            np.pad(read_picture(slide, frame)[0], ((0, 0), (0, 6), (0, 0)), constant_values=255)
-        )
-    return Image.fromarray(np.hstack(pictures)) if pictures else None

@@ -12,9 +12,22 @@ from wsimil.outputs.results import SlideResult
 from wsimil.settings import Drawing
 
 MAP_FILES = ("tiles.geojson", "regions.geojson", "regions.csv", "heatmap.tif")
-PICTURES = ("overlay.png", "preview.jpg", "for.jpg", "against.jpg")
+PICTURES = ("overlay.png", "preview.jpg", "for.jpg", "against.jpg", "examples.jpg")
 """These show tissue, so they cannot be drawn again without the slide."""
+EXAMPLE_PX = 256
+"""The edge of each tile in `examples.jpg`."""
 _EARLIER = "earlier"
+
+
+class Example(Record):
+    """A slide's strongest tile for a class or a concept, for the report's galleries."""
+
+    of: str
+    concept: bool
+    row: int
+    """In `tiles.csv`."""
+    strength: float
+    """Comparable between slides: a class's score, or a concept's attention over its mean."""
 
 
 class DrawingRecord(Record):
@@ -27,6 +40,8 @@ class DrawingRecord(Record):
     origin: tuple[int, int]
     regions: list[Region]
     files: list[str]
+    examples: list[Example] = []
+    """The tiles in `examples.jpg`, from left to right."""
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:

@@ -21,7 +21,7 @@ from wsimil.warning import WarningRecord
 TRAINING_VERSION = 3
 REPORT_VERSION = 1
 PREDICTION_VERSION = 1
-DRAWING_VERSION = 1
+DRAWING_VERSION = 2
 
 
 def layout_key(slide: SlideRecord) -> str:

@@ -28,6 +28,8 @@ class ClassDetails(Record):
     confusion: list[list[int]]
     calibration_error: float
     mistakes: list[Mistake]
+    by_class: dict[str, Figures] = {}
+    """With more than two classes, each against the rest. `n` counts the class's own slides."""
 
 
 class FoldChoice(Record):

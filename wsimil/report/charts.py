@@ -11,8 +11,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
+from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import precision_recall_curve, roc_curve
 
+from wsimil.arrays import Floats
 from wsimil.outputs.metrics import FaithfulnessScores, Metrics
 from wsimil.targets.class_figures import comparable_probabilities, evaluated_classes, reliability
 from wsimil.targets.scored import Scored
@@ -41,6 +43,10 @@ def _svg(draw: Callable[[Axes], None]) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(text.getvalue()).decode()
 
 
+def _short(name: str, most: int) -> str:
+    return name if len(name) <= most else f"{name[: most - 1]}…"
+
+
 def _each_class(
     axes: Axes, scored: Scored, classes: Sequence[str], curve: Any, **style: Any
 ) -> None:
@@ -50,7 +56,7 @@ def _each_class(
         for part in (part for part in parts if 0 < (part.labels == c).mean() < 1):
             x, y = curve(part.labels == c, comparable_probabilities(part)[:, c])
             (lines[classes[c]],) = axes.plot(x, y, f"C{colour}", alpha=len(parts) ** -0.5, **style)
-    axes.legend(list(lines.values()), list(lines), loc="lower center")
+    axes.legend(list(lines.values()), [_short(name, 24) for name in lines], loc="lower right")
     axes.set(xlim=_UNIT, ylim=_UNIT)
 
 
@@ -76,8 +82,9 @@ def performance(scored: Scored, metrics: Metrics) -> dict[str, str]:
         for (row, column), count in np.ndenumerate(counts):
             colour = "white" if shares[row, column] > 0.55 else "black"
             axes.text(column, row, str(count), ha="center", va="center", color=colour)
-        names = [name[:16] for name in classes]
-        axes.set_xticks(range(len(classes)), names, rotation=0 if len(classes) < 4 else 90)
+        names = [_short(name, 16) for name in classes]
+        upright = len(names) * max(map(len, names)) > 24
+        axes.set_xticks(range(len(classes)), names, rotation=90 * upright)
         axes.set_yticks(range(len(classes)), names)
         axes.set(xlabel="Predicted", ylabel="Label")
         axes.invert_yaxis()
@@ -86,7 +93,7 @@ def performance(scored: Scored, metrics: Metrics) -> dict[str, str]:
         stated, observed, count = reliability(scored)
         axes.plot([0, 1], [0, 1], ":", color="grey")
         axes.scatter(stated, observed, 10 + 150 * count / count.max(), clip_on=False)
-        of = classes[1][:24] if len(classes) == 2 else "the likeliest class"
+        of = _short(classes[1], 24) if len(classes) == 2 else "the likeliest class"
         axes.set(xlabel=f"Probability of {of}", ylabel="Observed rate", xlim=_UNIT, ylim=_UNIT)
 
     charts = (
@@ -98,23 +105,36 @@ def performance(scored: Scored, metrics: Metrics) -> dict[str, str]:
 
 
 def learning(curves: Sequence[LearningCurve]) -> dict[str, str]:
-    """Return each chosen candidate's learning curves, one line for each member."""
+    """Return each chosen candidate's learning curves: its members' median, and the middle half."""
 
-    def chart(name: str) -> str:
+    def chart(members: list[LearningCurve]) -> str:
         def draw(axes: Axes) -> None:
-            for curve in (curve for curve in curves if curve.candidate == name):
-                epochs = range(1, len(curve.val_loss) + 1)
-                lines = [
-                    axes.plot(epochs, losses, f"C{colour}", alpha=0.4, lw=0.9)[0]
-                    for colour, losses in enumerate((curve.train_loss, curve.val_loss))
-                ]
-                axes.plot(curve.kept_epoch, curve.val_loss[curve.kept_epoch - 1], "C1.")
-            axes.legend(lines, ["training, with noise", "validation; a dot is the kept epoch"])
+            sides = {
+                "training, with noise": [member.train_loss for member in members],
+                "validation": [member.val_loss for member in members],
+            }
+            for label, losses in sides.items():
+                low, median, high = _quartiles_by_epoch(losses)
+                epochs = np.arange(1, len(median) + 1)
+                (line,) = axes.plot(epochs, median, label=label, marker="." * (len(epochs) == 1))
+                axes.fill_between(epochs, low, high, color=line.get_color(), alpha=0.2, lw=0)
+            kept = float(np.median([member.kept_epoch for member in members]))
+            axes.axvline(kept, color="grey", ls=":", label="median kept epoch")
+            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
             axes.set(xlabel="Epoch", ylabel="Loss", ylim=(0, None))
+            axes.legend(loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0)
 
         return _svg(draw)
 
-    return {f"Learning: {n}": chart(n) for n in dict.fromkeys(c.candidate for c in curves)}
+    names = dict.fromkeys(curve.candidate for curve in curves)
+    return {f"Learning: {n}": chart([c for c in curves if c.candidate == n]) for n in names}
+
+
+def _quartiles_by_epoch(losses: list[list[float]]) -> Floats:
+    """Return (3, epochs), for as long as half of the members train. The last few are untypical."""
+    epochs = sorted(map(len, losses))[len(losses) // 2]
+    by_epoch = ([own[epoch] for own in losses if epoch < len(own)] for epoch in range(epochs))
+    return np.array([np.quantile(values, [0.25, 0.5, 0.75]) for values in by_epoch]).T
 
 
 def dropping(faithfulness: FaithfulnessScores | None) -> dict[str, str]:

@@ -10,7 +10,8 @@ from wsimil.heatmaps.maps import MEANINGS, gradient
 from wsimil.outputs.metrics import MapEvaluation, Metrics
 from wsimil.outputs.results import ResultsManifest
 from wsimil.report import charts
-from wsimil.report.gallery import slide_rows, thumbnail
+from wsimil.report.gallery import galleries, slide_rows
+from wsimil.report.pictures import thumbnail
 from wsimil.targets.scored import Scored
 from wsimil.targets.target import Target
 from wsimil.tiling.inspection import SlideCheck
@@ -49,6 +50,7 @@ def write_results_report(
     """Write the list of slides, with the figures too if there were labels."""
     kind = results.drawing.map.partition("_")[0]
     shown = results.drawing.show_class or results.target.explained_output("the predicted class")
+    slides = slide_rows(folder, results.slides)
     page = _TEMPLATES.get_template("results.html").render(
         metrics=metrics,
         titles=results.target.figure_titles,
@@ -56,7 +58,8 @@ def write_results_report(
         results=results,
         evaluation=evaluation,
         dropping=charts.dropping(evaluation.faithfulness if evaluation else None),
-        slide_rows=slide_rows(folder, results.slides),
+        slide_rows=slides,
+        galleries=galleries(folder, slides),
         meanings={key: text.format(name=shown) for key, text in MEANINGS.items()},
         kind=kind,
         ramp=gradient(signed=kind == "evidence"),
@@ -68,6 +71,6 @@ def write_contact_sheet(path: Path, rows: Sequence[SlideCheck]) -> None:
     """Write a page of the mask previews that lie beside it."""
     ordered = sorted(rows, key=lambda row: (not row.cause, not row.warnings))
     pictures = (path.with_name(f"{row.slide_id}.jpg") for row in ordered)
-    small = [thumbnail(picture, 15_000, 400) if picture.exists() else "" for picture in pictures]
+    small = [thumbnail(picture, 15_000) if picture.exists() else "" for picture in pictures]
     page = _TEMPLATES.get_template("masks.html").render(rows=list(zip(ordered, small, strict=True)))
     write_text(path, page)

@@ -36,17 +36,22 @@ def evaluated_classes(scored: Scored) -> list[int]:
     return [1] if scored.values.shape[1] == 2 else sorted(set(scored.labels.tolist()))
 
 
-def figures(scored: Scored, weights: Floats) -> dict[str, Floats]:
-    """Return each metric for each row of `weights`. Several classes are averaged, one vs rest."""
+def figures(scored: Scored, weights: Floats, only: int | None = None) -> dict[str, Floats]:
+    """Return each metric for each row of `weights`.
+
+    Each class is taken against the rest. The result is their mean, or the metrics of `only` one.
+    """
 
     def rate(hit: NDArray[np.bool_], among: NDArray[np.bool_]) -> Floats:
         return np.asarray((weights @ (hit & among)) / (weights @ among))
 
-    labels, classes = scored.labels, evaluated_classes(scored)
+    labels, classes = scored.labels, evaluated_classes(scored) if only is None else [only]
     chosen, scores = predicted(scored.values, scored.thresholds), comparable_probabilities(scored)
     with np.errstate(invalid="ignore", divide="ignore"):
         auc, precision = np.mean([_ranking(scores[:, c], labels == c, weights) for c in classes], 0)
         recalls = [rate(chosen == c, labels == c) for c in np.unique(labels)]
+        if only is not None:
+            recalls = [rate(chosen == only, labels == only), rate(chosen != only, labels != only)]
         return {
             "auc": auc,
             "average_precision": precision,

@@ -151,6 +151,16 @@ class Classes:
         )
 
 
+@dataclass(frozen=True)
+class OneAgainstRest(Classes):
+    """Classes whose figures are those of one of them."""
+
+    index: int
+
+    def figures(self, scored: Scored, weights: Floats) -> dict[str, Floats]:
+        return class_figures.figures(scored, weights, only=self.index)
+
+
 def _is_constant(fold: Scored) -> bool:
     varied = len(fold.ids) > 3 and len(set(fold.labels)) > 1
     return varied and bool(np.ptp(fold.values, 0).max() < _CONSTANT_WITHIN)
