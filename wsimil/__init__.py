@@ -1,4 +1,4 @@
-"""wsimil: from whole-slide images and a label table to a validated classifier and heatmaps.
+"""wsimil: from whole-slide images and a label table to a validated model and heatmaps.
 
 The names here and in `wsimil.models` are the public API; every other module is private. Each is
 imported on first use, so that `import wsimil` does not load torch.
@@ -11,7 +11,9 @@ from wsimil.errors import InputError, SlideError, WsimilError
 
 if TYPE_CHECKING:
     from wsimil.outcome import Outcome as Outcome
+    from wsimil.stages.calibrate import calibrate as calibrate
     from wsimil.stages.check import check as check
+    from wsimil.stages.compare import compare as compare
     from wsimil.stages.demo import demo as demo
     from wsimil.stages.doctor import doctor as doctor
     from wsimil.stages.embed import embed as embed
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from wsimil.stages.import_features import import_features as import_features
     from wsimil.stages.predict import predict as predict
     from wsimil.stages.run import run as run
+    from wsimil.stages.share import share as share
     from wsimil.stages.status import status as status
     from wsimil.stages.train import train as train
     from wsimil.stages.view import view as view
@@ -32,7 +35,9 @@ if TYPE_CHECKING:
 _MODULES = {
     "Bags": "store.dataset",
     "Outcome": "outcome",
+    "calibrate": "stages.calibrate",
     "check": "stages.check",
+    "compare": "stages.compare",
     "demo": "stages.demo",
     "doctor": "stages.doctor",
     "embed": "stages.embed",
@@ -44,6 +49,7 @@ _MODULES = {
     "import_features": "stages.import_features",
     "predict": "stages.predict",
     "run": "stages.run",
+    "share": "stages.share",
     "status": "stages.status",
     "tile": "stages.embed",
     "train": "stages.train",

@@ -9,6 +9,13 @@ from typing import Any, Literal, TypedDict
 from wsimil.settings import PathLike
 
 
+class _OperatingPoint(TypedDict, total=False):
+    sensitivity: float | None
+    """Set the threshold for this sensitivity on the validation cases."""
+    specificity: float | None
+    """Set the threshold for this specificity on the validation cases."""
+
+
 class _Tiling(TypedDict, total=False):
     mpp: float | None
     """Resolution of a tile, in µm per pixel."""
@@ -29,8 +36,14 @@ class _Resolution(TypedDict, total=False):
 
 
 class _Labelling(TypedDict, total=False):
-    label_column: str | None
-    """Column of labels. Default: found by its name."""
+    label_column: str | Sequence[str] | None
+    """Column of labels. Repeat it for one model each. Default: found by its name."""
+    time_column: str | None
+    """Column of survival times."""
+    event_column: str | None
+    """Column in which 1 is an event and 0 is censored."""
+    censored_column: str | None
+    """Column in which 1 is censored and 0 is an event."""
     slide_column: str | None
     """Column of slide ids. Default: found by its name."""
     patient_column: str | None
@@ -43,6 +56,15 @@ class _Labelling(TypedDict, total=False):
     """Sheet of an Excel workbook."""
     classes: str | Sequence[str] | None
     """Keep only this class. Repeatable."""
+    subgroups: str | Sequence[str] | None
+    """Give the metrics for each value of this column. Repeatable."""
+
+
+class _Endpoint(TypedDict, total=False):
+    task: Literal["classes", "regression", "survival"] | None
+    """What is predicted. Default: survival if there is a --time-column, else classes."""
+    covariates: str | Sequence[str] | None
+    """Compare the slide with this clinical column, and with both. Repeatable."""
 
 
 class _Splitting(TypedDict, total=False):
@@ -57,7 +79,7 @@ class _Splitting(TypedDict, total=False):
     group_by: Literal["patient", "site"] | None
     """The unit that is never split between training and test."""
     bag: Literal["slide", "patient"] | None
-    """Make one bag of each slide, or of all slides of a patient."""
+    """Make one bag of each slide, or of all slides of a patient, as survival does."""
     inner_folds: int | None
     """Members trained for each fold, each with its own validation cases."""
     seed: int | None
@@ -141,7 +163,7 @@ class _Features(TypedDict, total=False):
 
 class _Architecture(TypedDict, total=False):
     model: str | None
-    """auto, instance, minet, minet-ds, minet-rc, attnet, gated-attnet or gattnet."""
+    """auto, instance, minet, minet-ds, minet-rc, attnet, gated-attnet (or abmil), gattnet, clam-sb, transmil, linear, or your own as package.module:Class."""
     start: Literal["witness", "random"] | None
     """Start from the tiles that tell the classes apart, or at random. Default: witness, but random for instance."""
     widths: int | Sequence[int] | str | None
@@ -166,7 +188,7 @@ class _Fitting(TypedDict, total=False):
     epochs: int | None
     """Maximum number of epochs; early stopping usually ends sooner."""
     learning_rate: float | None
-    """Learning rate of AdamW."""
+    """Learning rate of AdamW. CLAM and TransMIL use 0.0002 unless it is given."""
     whole_bags: bool | None
     """Train on every tile of large bags, not on short lists. It is far slower."""
     colour_invariance: bool | None
@@ -195,11 +217,23 @@ class _Sharing(TypedDict, total=False):
     """Process part I of N of the slides, as I/N. For job arrays, counted from 0 or from 1."""
 
 
+class _Deciding(TypedDict, total=False):
+    threshold: float | None
+    """Predict the positive class, or high risk, above this. Default: the model's."""
+
+
+class CalibrateKeywords(
+    _OperatingPoint,
+):
+    """The settings of `wsimil calibrate`."""
+
+
 class CheckKeywords(
     _Tiling,
     _Tissue,
     _Resolution,
     _Labelling,
+    _Endpoint,
     _Splitting,
     _Compute,
 ):
@@ -219,9 +253,11 @@ class DemoKeywords(
     _Trust,
     _Features,
     _Labelling,
+    _Endpoint,
     _Splitting,
     _Architecture,
     _Fitting,
+    _OperatingPoint,
     _Drawing,
 ):
     """The settings of `wsimil demo`."""
@@ -254,6 +290,7 @@ class EmbedKeywords(
 
 class EvaluateKeywords(
     _Annotating,
+    _Trust,
     _Compute,
 ):
     """The settings of `wsimil evaluate`."""
@@ -301,6 +338,7 @@ class PredictKeywords(
     _Colouring,
     _Inference,
     _Labelling,
+    _Deciding,
     _Drawing,
     _Trust,
     _Compute,
@@ -321,9 +359,11 @@ class RunKeywords(
     _Trust,
     _Features,
     _Labelling,
+    _Endpoint,
     _Splitting,
     _Architecture,
     _Fitting,
+    _OperatingPoint,
     _Drawing,
 ):
     """The settings of `wsimil run`."""
@@ -344,9 +384,11 @@ class TileKeywords(
 class TrainKeywords(
     _Features,
     _Labelling,
+    _Endpoint,
     _Splitting,
     _Architecture,
     _Fitting,
+    _OperatingPoint,
     _Compute,
 ):
     """The settings of `wsimil train`."""

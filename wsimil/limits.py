@@ -21,3 +21,5 @@ CONFIG_DEPTH = 8
 """Lists or mappings inside each other."""
 NAME_BYTES = 200
 """Of a slide id or an encoder's name, in UTF-8."""
+CATEGORIES = 200
+"""Distinct values in a column of subgroups, or in a covariate that is not numbers."""

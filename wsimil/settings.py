@@ -23,6 +23,7 @@ from wsimil.errors import InputError, suggestion
 PathLike = str | os.PathLike[str]
 DEFAULT_ENCODER = "resnet50.a1_in1k"
 PLAUSIBLE_MPP = (0.05, 40.0)
+TaskName = Literal["classes", "regression", "survival"]
 
 
 def _listed(value: object) -> object:
@@ -43,6 +44,10 @@ def _numbers(value: object) -> object:
 
 def _folded(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
+
+
+def _folded_unless_code(value: object) -> object:
+    return value.strip() if isinstance(value, str) and ":" in value else _folded(value)
 
 
 def _shard(value: str) -> str:
@@ -193,13 +198,54 @@ class Encoding(Features):
 class Labelling(Group):
     """Labels"""
 
-    label_column: str | None = _setting(None, "Column of labels. Default: found by its name.")
+    label_column: Names = _setting(
+        (), "Column of labels. Repeat it for one model each. Default: found by its name."
+    )
+    time_column: str | None = _setting(None, "Column of survival times.")
+    event_column: str | None = _setting(None, "Column in which 1 is an event and 0 is censored.")
+    censored_column: str | None = _setting(None, "Column in which 1 is censored and 0 is an event.")
     slide_column: str | None = _setting(None, "Column of slide ids. Default: found by its name.")
     patient_column: str | None = _setting(None, "Column of patient ids. Default: found by name.")
     site_column: str | None = _setting(None, "Column of sites. Default: found by its name.")
     slide_table: Path | None = _setting(None, "Table that maps slides to the labelled patients.")
     sheet: str | None = _setting(None, "Sheet of an Excel workbook.")
     classes: Names = _setting((), "Keep only this class. Repeatable.")
+    subgroups: Names = _setting((), "Give the metrics for each value of this column. Repeatable.")
+
+
+class Endpoint(Group):
+    """Labels"""
+
+    task: Annotated[TaskName, _ANY_CASE] | None = _setting(
+        None, "What is predicted. Default: survival if there is a --time-column, else classes."
+    )
+    covariates: Names = _setting(
+        (), "Compare the slide with this clinical column, and with both. Repeatable."
+    )
+
+
+class OperatingPoint(Group):
+    """Threshold"""
+
+    sensitivity: float | None = _setting(
+        None, "Set the threshold for this sensitivity on the validation cases.", gt=0, le=1
+    )
+    specificity: float | None = _setting(
+        None, "Set the threshold for this specificity on the validation cases.", gt=0, le=1
+    )
+
+    @property
+    def asked(self) -> tuple[str, float] | None:
+        """The figure that is to be reached, and its value."""
+        return next(iter(self.model_dump(exclude_none=True).items()), None)
+
+
+class Deciding(Group):
+    """Threshold"""
+
+    threshold: float | None = _setting(
+        None, "Predict the positive class, or high risk, above this. Default: the model's."
+    )
 
 
 class Splitting(Group):
@@ -213,7 +259,7 @@ class Splitting(Group):
         "patient", "The unit that is never split between training and test."
     )
     bag: Annotated[Literal["slide", "patient"], _ANY_CASE] = _setting(
-        "slide", "Make one bag of each slide, or of all slides of a patient."
+        "slide", "Make one bag of each slide, or of all slides of a patient, as survival does."
     )
     inner_folds: int = _setting(
         4, "Members trained for each fold, each with its own validation cases.", ge=2, le=20
@@ -224,8 +270,10 @@ class Splitting(Group):
 class Architecture(Group):
     """Network"""
 
-    model: Annotated[str, _ANY_CASE] = _setting(
-        "auto", "auto, instance, minet, minet-ds, minet-rc, attnet, gated-attnet or gattnet."
+    model: Annotated[str, BeforeValidator(_folded_unless_code)] = _setting(
+        "auto",
+        "auto, instance, minet, minet-ds, minet-rc, attnet, gated-attnet (or abmil), gattnet, "
+        "clam-sb, transmil, linear, or your own as package.module:Class.",
     )
     start: Annotated[Literal["witness", "random"], _ANY_CASE] | None = _setting(
         None,
@@ -256,7 +304,9 @@ class Fitting(Group):
     epochs: int = _setting(
         40, "Maximum number of epochs; early stopping usually ends sooner.", ge=1
     )
-    learning_rate: float = _setting(1e-3, "Learning rate of AdamW.", gt=0, le=1)
+    learning_rate: float = _setting(
+        1e-3, "Learning rate of AdamW. CLAM and TransMIL use 0.0002 unless it is given.", gt=0, le=1
+    )
     whole_bags: bool = _setting(
         False, "Train on every tile of large bags, not on short lists. It is far slower."
     )
@@ -313,7 +363,16 @@ Groups = tuple[type[Group], ...]
 # Each command's settings, under its name.
 TILE: Groups = (Tiling, Tissue, SlideOptions, Updating, Annotating, Sharing, Compute)
 EMBED: Groups = (*TILE, Colouring, Encoding, Inference, Trust)
-TRAIN: Groups = (Features, Labelling, Splitting, Architecture, Fitting, Compute)
+TRAIN: Groups = (
+    Features,
+    Labelling,
+    Endpoint,
+    Splitting,
+    Architecture,
+    Fitting,
+    OperatingPoint,
+    Compute,
+)
 PREDICT: Groups = (
     Tissue,
     SlideOptions,
@@ -322,22 +381,25 @@ PREDICT: Groups = (
     Colouring,
     Inference,
     Labelling,
+    Deciding,
     Drawing,
     Trust,
     Compute,
 )
 RUN: Groups = tuple(
-    group for group in dict.fromkeys(EMBED + TRAIN + PREDICT) if group is not Sharing
+    group for group in dict.fromkeys(EMBED + TRAIN + PREDICT) if group not in (Sharing, Deciding)
 )
-CHECK = (Tiling, Tissue, Resolution, Labelling, Splitting, Compute)
+CHECK = (Tiling, Tissue, Resolution, Labelling, Endpoint, Splitting, Compute)
 HEATMAP = (Drawing, Compute)
 FETCH = (Encoding, Inference, Trust)
 IMPORT = (Features, Resolution)
 DOCTOR = (Encoding, Inference, Trust, Compute)
 EXPORT = (Features,)
 EXCLUDE = (Annotating,)
-EVALUATE = (Annotating, Compute)
+EVALUATE = (Annotating, Trust, Compute)
+CALIBRATE = (OperatingPoint,)
 COMMANDS: dict[str, Groups] = {
+    "calibrate": CALIBRATE,
     "check": CHECK,
     "demo": RUN,
     "doctor": DOCTOR,
@@ -353,7 +415,7 @@ COMMANDS: dict[str, Groups] = {
     "tile": TILE,
     "train": TRAIN,
 }
-CONFIG_KEYS = {name for group in EMBED + RUN for name in group.model_fields} - {"client"}
+CONFIG_KEYS = {name for group in EMBED + PREDICT + RUN for name in group.model_fields} - {"client"}
 
 _G = TypeVar("_G", bound=Group)
 _F = TypeVar("_F", bound=Callable[..., object])
@@ -406,6 +468,12 @@ class Settings:
         """Return these settings, with other values for those that the user left out."""
         changed = copy.copy(self)
         changed._values = {**defaults, **self._values}
+        return changed
+
+    def with_values(self, values: Mapping[str, object]) -> Self:
+        """Return these settings, with some replaced."""
+        changed = copy.copy(self)
+        changed._values = {**self._values, **values}
         return changed
 
     def of(self, *groups: type[Group]) -> dict[str, Any]:

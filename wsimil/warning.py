@@ -23,6 +23,7 @@ class WarningKind(StrEnum):
     SITE_PREDICTS_LABEL = auto()
     FEW_PATIENTS = auto()
     LEFT_OUT = auto()
+    RUNS_DIFFER = auto()
     # About the model
     NOTHING_LEARNED = auto()
     BASELINE_IS_BETTER = auto()
@@ -30,6 +31,7 @@ class WarningKind(StrEnum):
     TILES_SAMPLED = auto()
     COLOUR_SENSITIVE = auto()
     THRESHOLD_SHIFTED = auto()
+    EVIDENCE_ESTIMATED = auto()
     # About a slide's result
     FAILED = auto()
     NO_OVERLAY = auto()

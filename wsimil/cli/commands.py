@@ -54,7 +54,7 @@ def _root(
         bool, Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """From whole-slide images and labels to a validated classifier and heatmaps. For research."""
+    """From whole-slide images and labels to a validated model and heatmaps. For research."""
 
 
 @app.command(epilog="Example: wsimil demo")
@@ -126,7 +126,7 @@ def train(
     out: Annotated[Path, Option(help="Folder for the model and its report.")],
     **settings: Any,
 ) -> None:
-    """Cross-validate a classifier, and save it with a report."""
+    """Cross-validate a model of classes, a value or survival, and save it with a report."""
     _do(lambda: wsimil.train(store, labels=labels, out=out, **settings))
 
 
@@ -146,10 +146,38 @@ def predict(
     ] = False,
     **settings: Any,
 ) -> None:
-    """Classify slides, and draw where the model looked. With labels, also score it."""
+    """Predict slides, and draw where the model looked. With labels, also score it."""
     settings |= {"labels": labels, "store": store, "slides": slides}
     settings |= {"heatmaps": heatmaps, "out_of_fold": out_of_fold}
     _do(lambda: wsimil.predict(model, source, out=out, **settings))
+
+
+@app.command(epilog="Example: wsimil calibrate results --out model-at-new-site")
+def calibrate(
+    results: Annotated[Path, Argument(help="A folder that `predict --labels` wrote.")],
+    out: Annotated[Path, Option(help="A new folder for the model.")],
+    **settings: Any,
+) -> None:
+    """Refit a model's calibration and threshold on a new site's labelled slides."""
+    _do(lambda: wsimil.calibrate(results, out=out, **settings))
+
+
+@app.command(epilog="Example: wsimil compare model-auto model-clam --out comparison")
+def compare(
+    runs: Annotated[list[Path], Argument(help="Folders of `train`, or of `predict --labels`.")],
+    out: Annotated[Path, Option(help="Folder for the report, tables and charts.")],
+) -> None:
+    """Compare models or results on the same cases, with paired tests."""
+    _do(lambda: wsimil.compare(runs, out=out))
+
+
+@app.command(epilog="Example: wsimil share study/model --out published")
+def share(
+    model: Annotated[Path, Argument(help="A folder that `train` wrote.")],
+    out: Annotated[Path, Option(help="A new folder for the copy.")],
+) -> None:
+    """Copy a model, with a model card and without the names of slides or patients."""
+    _do(lambda: wsimil.share(model, out=out))
 
 
 @app.command(epilog="Example: wsimil heatmap results --map evidence --opacity 0.4")

@@ -5,14 +5,18 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
-from wsimil.cohort.labels import Entry, read_labels
+import numpy as np
+
+from wsimil.cohort.labels import Entry, LabelRequest, read_labels
 from wsimil.cohort.matching import Matcher, folded
 from wsimil.cohort.patients import assign_patients
 from wsimil.cohort.positive_class import order_pair
 from wsimil.errors import InputError, counted, some, suggestion
 from wsimil.logs import log_warnings
-from wsimil.settings import Labelling, Splitting
+from wsimil.settings import Splitting
+from wsimil.targets.scored import Labels
 from wsimil.targets.target import Label, Target
 from wsimil.warning import WarningKind, WarningRecord, warning
 
@@ -29,6 +33,9 @@ class Cohort:
     """The slides that a table knows, by slide id. An entry's label is empty if it has none."""
 
     entries: dict[str, Entry]
+    request: LabelRequest
+    label_columns: dict[str, str]
+    """The header of each column that the labels came from, by the setting that names it."""
     has_patients: bool
     notes: list[str]
     """How the table was read."""
@@ -62,14 +69,16 @@ class Cohort:
         """Return the number of slides of each class."""
         return dict(sorted(Counter(entry.label for entry in self.labelled.values()).items()))
 
-    def check_classes(self, classes: Sequence[str], table: Path) -> None:
-        """Refuse labels that a model with these classes does not know."""
-        known = set(map(folded, classes))
+    def in_spelling_of(self, classes: Sequence[str], table: Path) -> Self:
+        """Spell the labels as a model does, and refuse those that it does not know."""
+        known = {folded(name): name for name in ["", *classes]}
         if unknown := [name for name in self.class_counts() if folded(name) not in known]:
             raise InputError(
                 f"{table} has the labels {some(unknown)}, and the model knows only "
                 f"{some(classes)}. Rename them, or keep the known ones with --classes."
             )
+        entries = {s: replace(e, label=known[folded(e.label)]) for s, e in self.entries.items()}
+        return replace(self, entries=entries)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,17 +89,16 @@ class Case:
     slides: tuple[str, ...]
     patient: str
     label: Label
-    stratum: int
+    stratum: int = 0
     """The group by which the folds are stratified, such as the case's class."""
     site: str
     fold: str
 
 
-def load_cohort(
-    path: Path, slide_ids: Collection[str], labelling: Labelling, fold_column: str | None = None
-) -> Cohort:
+def load_cohort(path: Path, slide_ids: Collection[str], request: LabelRequest) -> Cohort:
     """Read a table and match it to slides. Rows that contradict each other are refused."""
-    entries, notes = read_labels(path, labelling, fold_column)
+    table, labelling = read_labels(path, request), request.labelling
+    entries, notes = table.entries, table.notes
     for field in ("label", "patient", "site", "fold"):
         entries = _one_spelling(entries, field, notes)
     keep = {name_of(name, {e.label for e in entries}, "--classes") for name in labelling.classes}
@@ -124,8 +132,12 @@ def load_cohort(
     patients = assign_patients({slide: entry.patient for slide, entry in matched.items()})
     matched = {s: replace(entry, patient=patients.by_slide[s]) for s, entry in matched.items()}
     matched |= {s: replace(matched[s], label="") for s in other}
+    if request.task == "survival":
+        _refuse_two_outcomes(path, matched.values())
     return Cohort(
         entries=matched,
+        request=request,
+        label_columns=table.label_columns,
         has_patients=len(patients.unknown) < len(matched),
         notes=[*notes, *patients.notes],
         left_over=left_over,
@@ -134,6 +146,16 @@ def load_cohort(
         without_patient=patients.unknown,
         patient_warnings=patients.warnings,
     )
+
+
+def _refuse_two_outcomes(path: Path, entries: Iterable[Entry]) -> None:
+    first: dict[str, Entry] = {}
+    for entry in (entry for entry in entries if entry.label):
+        if (other := first.setdefault(entry.patient, entry)).label != entry.label:
+            raise InputError(
+                f"{path} gives patient {entry.patient} two outcomes: {other.label} (row "
+                f"{other.row}) and {entry.label} (row {entry.row}). Give all their slides the same."
+            )
 
 
 def _one_spelling(entries: list[Entry], field: str, notes: list[str]) -> list[Entry]:
@@ -153,7 +175,7 @@ def _agreed(path: Path, slide_id: str, entries: list[Entry]) -> Entry:
     merged = entries[0]
     if len(entries) == 1:
         return merged
-    for field in ("label", "patient", "site", "fold"):
+    for field in ("label", "patient", "site", "fold", "covariates", "subgroups"):
         filled = [entry for entry in entries if getattr(entry, field)]
         if len({getattr(entry, field) for entry in filled}) > 1:
             values = some(f"row {entry.row} says '{getattr(entry, field)}'" for entry in filled)
@@ -211,16 +233,25 @@ def make_cases(entries: dict[str, Entry], target: Target, splitting: Splitting) 
                     f"{some(entries[s].row for s in slides)}), so they cannot be one bag. "
                     "Give them all the same value, or use --bag slide."
                 )
-        label = target.read_label(first.label)
         cases.append(
             Case(
                 id=name,
                 slides=tuple(slides),
                 patient=first.patient,
-                label=label,
-                stratum=target.stratum(label),
+                label=target.read_label(first.label),
                 site=first.site,
                 fold=first.fold,
             )
         )
-    return cases
+    return stratified(cases, target)
+
+
+def labels_of(cases: Iterable[Case]) -> Labels:
+    """Return the cases' labels as one array."""
+    return np.array([case.label for case in cases])
+
+
+def stratified(cases: Sequence[Case], target: Target) -> list[Case]:
+    """Give the cases their strata, as these cases alone define them."""
+    strata = target.stratify(labels_of(cases))
+    return [replace(case, stratum=stratum) for case, stratum in zip(cases, strata, strict=True)]

@@ -1,12 +1,16 @@
 """Read a label table into one entry for each row that names a slide."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
+from wsimil.cohort.clinical import Covariate, read_categories, read_covariate
+from wsimil.cohort.label_cells import LABEL_NAMES, SURVIVAL_NAMES, read_label_cells, unknown_columns
 from wsimil.cohort.spelling import id_in, id_key, is_rounded, label_in
 from wsimil.errors import InputError, some
-from wsimil.settings import Labelling
+from wsimil.settings import Endpoint, Labelling, Settings, Splitting, TaskName
 from wsimil.tables import Table, plain, read_table
 
 _SLIDE = (
@@ -25,10 +29,6 @@ _PATIENT = (
         for what in ("id", "no", "nr", "num", "number", "#", "code")
     ),
 )
-_LABEL = (
-    *("label", "labels", "class", "target", "category", "ground_truth", "y"),
-    *("diagnosis", "dx", "final_diagnosis", "final_dx"),
-)
 _SITE = ("site", "site_id", "center", "centre", "hospital", "institution", "source_site")
 PARTS = ("train", "val", "test")
 
@@ -43,51 +43,109 @@ class Entry:
     label: str
     site: str
     fold: str
+    covariates: tuple[Covariate, ...] = ()
+    subgroups: tuple[str, ...] = ()
 
 
-def read_labels(
-    path: Path, labelling: Labelling, fold_column: str | None = None
-) -> tuple[list[Entry], list[str]]:
-    """Return the entries, and notes on how the table was read."""
-    asked = [labelling.label_column, labelling.slide_column, labelling.patient_column, fold_column]
-    names = (*_SLIDE, *_SLIDE_IF_NO_OTHER, *_PATIENT, *_LABEL, *_SITE, "train_label")
-    table = read_table(path, (*names, *filter(None, asked)), labelling.sheet)
-    if "trainlabel" in map(plain, table.header):
-        return _side_by_side(table), [f"To keep its split too, add --splits {path}."]
-    label = table.column("--label-column", labelling.label_column, _LABEL)
+@dataclass(frozen=True, kw_only=True)
+class LabelRequest:
+    """What to read from a table."""
+
+    labelling: Labelling
+    task: TaskName = "classes"
+    fold_column: str | None = None
+    covariates: tuple[str, ...] = ()
+    remembered: Mapping[str, str] = field(default_factory=dict)
+    """The label columns that a model was trained on. They are used if the table has them."""
+
+    @classmethod
+    def for_training(cls, chosen: Settings) -> Self:
+        """Return the request of `train`, `run` or `check`."""
+        labelling, endpoint = chosen[Labelling], chosen[Endpoint]
+        return cls(
+            labelling=labelling,
+            task=endpoint.task or ("survival" if labelling.time_column else "classes"),
+            fold_column=chosen[Splitting].fold_column,
+            covariates=endpoint.covariates,
+        )
+
+    def expected_names(self) -> list[str]:
+        """Return the names by which the header is recognised."""
+        labelling = self.labelling
+        asked = [labelling.slide_column, labelling.patient_column, labelling.time_column]
+        usual = SURVIVAL_NAMES if self.task == "survival" else (*LABEL_NAMES, "train_label")
+        return [
+            *(*_SLIDE, *_SLIDE_IF_NO_OTHER, *_PATIENT, *_SITE, *usual),
+            *filter(None, [*asked, self.fold_column]),
+            *(*labelling.label_column, *self.remembered.values()),
+        ]
+
+    def labelling_for(self, table: Table) -> Labelling:
+        """Return the settings, with the remembered columns where the user has named none."""
+        given, header = self.labelling.given(), set(map(plain, table.header))
+        if given.keys() & {"event_column", "censored_column"}:
+            given = {"event_column": None, "censored_column": None} | given
+        present = {key: name for key, name in self.remembered.items() if plain(name) in header}
+        return Labelling.model_validate(present | given)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelTable:
+    """A table's entries."""
+
+    entries: list[Entry]
+    notes: list[str]
+    """How it was read."""
+    label_columns: dict[str, str]
+    """See `LabelCells.columns`."""
+
+
+def has_column(path: Path, request: LabelRequest, name: str) -> bool:
+    """Say whether a table has a column."""
+    header = read_table(path, request.expected_names(), request.labelling.sheet).header
+    return plain(name) in map(plain, header)
+
+
+def read_labels(path: Path, request: LabelRequest) -> LabelTable:
+    """Return an entry for each row."""
+    table = read_table(path, request.expected_names(), request.labelling.sheet)
+    if request.task == "classes" and "trainlabel" in map(plain, table.header):
+        note = f"To keep its split too, add --splits {path}."
+        return LabelTable(entries=_side_by_side(table), notes=[note], label_columns={})
+    labelling = request.labelling_for(table)
     patient = table.column("--patient-column", labelling.patient_column, _PATIENT)
     slide = None if labelling.slide_table else _slide_column(table, labelling)
-    ids = patient if slide is None else slide
-    needed = {"patient" if labelling.slide_table else "slide": ids, "label": label}
-    if unknown := [kind for kind, column in needed.items() if column is None]:
-        raise InputError(
-            f"{path}: which column holds the {'s, and which the '.join(unknown)}s? Choose with "
-            f"{' and '.join(f'--{kind}-column' for kind in unknown)}: "
-            f"{some(filter(None, table.header), 30)}."
-        )
+    if (ids := patient if slide is None else slide) is None:
+        raise unknown_columns(table, ["patient" if labelling.slide_table else "slide"])
+    labels = read_label_cells(table, labelling, request.task)
     site = table.column("--site-column", labelling.site_column, _SITE)
-    fold = table.column("--fold-column", fold_column)
-    slides, labels, sites, folds = map(table.cells, (ids, label, site, fold))
+    fold = table.column("--fold-column", request.fold_column)
+    slides, sites, folds = map(table.cells, (ids, site, fold))
     patients = _patient_ids(table, patient)
+    covariates = [read_covariate(table, c, labels.columns.values()) for c in request.covariates]
+    subgroups = [read_categories(table, "--subgroups", name) for name in labelling.subgroups]
     entries = [
         Entry(
             row=row,
             slide=slides[row],
             patient=patients[row],
-            label=label_in(labels[row]),
+            label=labels.texts.get(row, ""),
             site=id_in(sites[row]),
             fold=id_in(folds[row]),
+            covariates=tuple(column.get(row) for column in covariates),
+            subgroups=tuple(column.get(row, "") for column in subgroups),
         )
         for row in table.rows
     ]
-    used = {"slides": slide, "patients": patient, "labels": label, "sites": site, "folds": fold}
-    sources = (f"{what} from '{table.header[i]}'" for what, i in used.items() if i is not None)
+    used = {"slides": slide, "patients": patient, "sites": site, "folds": fold}
+    sources = [f"{what} from '{table.header[i]}'" for what, i in used.items() if i is not None]
+    sources.append(f"labels from {' and '.join(map(repr, labels.columns.values()))}")
     notes = [f"{path.name}: {', '.join(sources)}."]
     if fold is None and (unused := {"fold", "split"} & set(map(plain, table.header))):
         notes.append(f"Its column '{min(unused)}' is not used: see --fold-column.")
     if labelling.slide_table:
         entries = _join_slide_table(labelling.slide_table, entries, labelling, notes)
-    return entries, notes
+    return LabelTable(entries=entries, notes=notes, label_columns=labels.columns)
 
 
 def _patient_ids(table: Table, column: int | None) -> dict[int, str]:
@@ -163,7 +221,7 @@ def _join_slide_table(
     if without:
         notes.append(f"{len(without)} labelled patients are not in {path.name}: {some(without)}.")
     # Rows that say the same are joined once, or the join would grow with their square.
-    distinct = {(e.patient, e.label, e.site, e.fold): e for e in per_patient}
+    distinct = {replace(entry, row=0, slide=""): entry for entry in per_patient}
     return [
         replace(entry, slide=name)
         for entry in distinct.values()

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wsimil.cohort.cohort import Case
+from wsimil.cohort.cohort import Case, stratified
 from wsimil.cohort.labels import PARTS
 from wsimil.cohort.leakage import refuse_leaks
 from wsimil.cohort.matching import folded, whole_number
 from wsimil.cohort.split_files import PART_NAMES, GivenSplits, Parts, match_splits
 from wsimil.errors import InputError, some, suggestion
 from wsimil.settings import Splitting
+from wsimil.targets.target import Target
 
 _RARE_NAMED = 5
 
@@ -29,6 +30,11 @@ class Fold:
     @property
     def seen(self) -> list[int]:
         return sorted({index for member in self.members for part in member for index in part})
+
+    @property
+    def validated(self) -> list[int]:
+        """The cases that any member validates on."""
+        return sorted({index for _, val in self.members for index in val})
 
 
 def deal(strata: Sequence[int], groups: Sequence[str], folds: int, seed: int) -> list[int]:
@@ -48,7 +54,7 @@ def deal(strata: Sequence[int], groups: Sequence[str], folds: int, seed: int) ->
 
 def make_folds(
     cases: Sequence[Case],
-    classes: Sequence[str],
+    target: Target,
     splitting: Splitting,
     given: GivenSplits | None = None,
 ) -> list[Fold]:
@@ -65,11 +71,11 @@ def make_folds(
     elif splitting.fold_column:
         outer = _from_column(cases, splitting.fold_column)
     else:
-        outer = _dealt(cases, classes, splitting)
+        outer = _dealt(cases, target, splitting)
     for name, parts in outer.items():
         refuse_leaks(name, parts, cases, splitting.group_by)
     return [
-        _with_members(name, parts, cases, classes=classes, splitting=splitting)
+        _with_members(name, parts, cases, target=target, splitting=splitting)
         for name, parts in outer.items()
     ]
 
@@ -85,13 +91,19 @@ def _rotate(folds: Sequence[str]) -> dict[str, Parts]:
     }
 
 
-def _patients(cases: Sequence[Case], among: Sequence[int], classes: int) -> list[int]:
-    return [len({cases[i].patient for i in among if cases[i].stratum == c}) for c in range(classes)]
+def _patients(cases: Sequence[Case], strata: int) -> list[int]:
+    return [len({case.patient for case in cases if case.stratum == s}) for s in range(strata)]
 
 
-def _dealt(cases: Sequence[Case], classes: Sequence[str], splitting: Splitting) -> dict[str, Parts]:
-    folds, counts = splitting.folds, _patients(cases, range(len(cases)), len(classes))
+def _dealt(cases: Sequence[Case], target: Target, splitting: Splitting) -> dict[str, Parts]:
+    classes = target.strata
+    folds, counts = splitting.folds, _patients(cases, len(classes))
     if rare := [c for c, n in enumerate(counts) if n < folds or n - math.ceil(n / folds) < 2]:
+        if target.task != "classes":
+            raise InputError(
+                f"{counts[rare[0]]} patients are in the group '{classes[rare[0]]}', too few for "
+                f"{folds} folds. Check the labels, add patients, or use fewer --folds."
+            )
         common = [name for c, name in enumerate(classes) if c not in rare]
         too_rare = (
             f"Class '{classes[c]}' has {counts[c]} patient{'s' * (counts[c] != 1)} "
@@ -126,14 +138,18 @@ def _from_column(cases: Sequence[Case], column: str) -> dict[str, Parts]:
 
 
 def _with_members(
-    name: str, parts: Parts, cases: Sequence[Case], *, classes: Sequence[str], splitting: Splitting
+    name: str, parts: Parts, cases: Sequence[Case], *, target: Target, splitting: Splitting
 ) -> Fold:
     train, val, test = (parts[part] for part in PARTS)
     if not test:
         raise InputError(f"Fold {name} has no labelled slide to test on. Check the split's ids.")
-    needs = [(train, 1, "training"), (val, 1, "validation")] if val else [(train, 2, "training")]
-    for among, least, part in needs:
-        counts = _patients(cases, among, len(classes))
+    # The test cases' labels play no part in the strata of the inner splits.
+    seen = [cases[index] for index in (*train, *val)]
+    seen, classes = stratified(seen, target) if seen else [], target.strata
+    training, validation = seen[: len(train)], seen[len(train) :]
+    needs = [(training, 1, "training"), (validation, 1, "validation")]
+    for among, least, part in needs if val else [(training, 2, "training")]:
+        counts = _patients(among, len(classes))
         if min(counts) < least:
             raise InputError(
                 f"Fold {name} leaves {min(counts)} patients of class "
@@ -142,8 +158,8 @@ def _with_members(
             )
     if val:
         return Fold(name, test, [(train, val)] * splitting.inner_folds)
-    count = min(splitting.inner_folds, *_patients(cases, train, len(classes)))
-    strata, patients = [cases[i].stratum for i in train], [cases[i].patient for i in train]
+    count = min(splitting.inner_folds, *_patients(training, len(classes)))
+    strata, patients = [case.stratum for case in training], [case.patient for case in training]
     inner = defaultdict(list)
     for index, fold in zip(train, deal(strata, patients, count, splitting.seed + 1), strict=True):
         inner[fold].append(index)

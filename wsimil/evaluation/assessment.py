@@ -1,50 +1,105 @@
-"""From predictions and their labels to figures, by slide, patient, fold and site."""
+"""From predictions and their labels to metrics, by slide, patient, fold, site and subgroup."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from wsimil.arrays import Texts
+from wsimil.cohort.cohort import Cohort
 from wsimil.cohort.splits import deal
-from wsimil.evaluation.baselines import site_alone
-from wsimil.evaluation.bootstrap import estimate, headline
-from wsimil.outputs.metrics import ClassDetails, Mistake, Performance
-from wsimil.targets import class_figures
-from wsimil.targets.classes import OneAgainstRest
+from wsimil.evaluation.bootstrap import estimate
+from wsimil.evaluation.class_details import class_details
+from wsimil.evaluation.survival_details import survival_details
+from wsimil.outputs.metrics import Metrics, Performance
+from wsimil.settings import OperatingPoint
+from wsimil.targets.chance import headline, headline_title
 from wsimil.targets.scored import Figures, Interval, Scored
 from wsimil.targets.target import Target
 from wsimil.warning import WarningKind, WarningRecord, warning
 
-_SITE_AUC = 0.6
+_SITE_EFFECT = 0.2
+"""Site is flagged if it goes this share of the way from chance to a perfect headline figure."""
 _SITE_FOLDS = 5
-_MISTAKES = 10
 
 
-def by_patient(scored: Scored) -> Scored | None:
-    """Average each patient's slides. A patient whose slides differ in label has no row."""
-    rows = defaultdict(list)
-    for row, key in enumerate(zip(scored.patients, scored.folds, strict=True)):
-        rows[key].append(row)
-    agreeing = [own for own in rows.values() if (scored.labels[own] == scored.labels[own[0]]).all()]
-    if not agreeing:
-        return None
-    first = scored[np.array([own[0] for own in agreeing])]
-    means = np.array([scored.values[own].mean(0) for own in agreeing])
-    return replace(first, ids=first.patients, values=means)
+@dataclass(frozen=True, kw_only=True)
+class Assessment:
+    """Labelled predictions, and what a report needs to know of where they came from."""
+
+    target: Target
+    scored: Scored
+    cohort: Cohort | None
+    thresholds: Sequence[float]
+    operating_point: OperatingPoint
+    which: str
+    """Describes the scored slides or patients, with `{}` in place of that word."""
+    warnings: Sequence[WarningRecord]
+    """Those that are known already."""
+    failed: dict[str, str]
+    methods: str
+
+    def metrics(self) -> Metrics:
+        """Compute all figures, and the warnings that they call for."""
+        target, scored, cohort = self.target, self.scored, self.cohort
+        performance = assess(target, scored, has_patients=bool(cohort and cohort.has_patients))
+        is_classes, is_survival = target.task == "classes", target.task == "survival"
+        return Metrics(
+            task=target.task,
+            summary=self._summary(performance),
+            warnings=[*self.warnings, *performance_warnings(target, scored, performance)],
+            performance=performance,
+            classification=class_details(scored, target.outputs, self.thresholds)
+            if is_classes
+            else None,
+            survival=survival_details(target.units(scored)) if is_survival else None,
+            subgroups=self._subgroups(cohort) if cohort else {},
+            failed=self.failed,
+            notes=[*cohort.notes, *cohort.left_over] if cohort else [],
+            methods=f"{self.methods} {performance.how_computed}",
+        )
+
+    def _summary(self, performance: Performance) -> str:
+        figures = performance.slides
+        scored = self.which.format("patients" if self.target.task == "survival" else "slides")
+        if performance.patients and self.target.task != "survival":
+            scored += f", from {figures.patients:,} patients"
+        words = f"On {figures.n:,} {scored}, the model {self.target.summary(self.scored, figures)}"
+        if not (asked := self.operating_point.asked):
+            return words
+        names = {
+            asked[0]: asked[0],
+            "ppv": "positive predictive value",
+            "npv": "negative predictive value",
+        }
+        reached = (
+            f"{title} {x.in_words('.0%')}" for name, title in names.items() if (x := figures[name])
+        )
+        return (
+            f"{words} The threshold was set for a {asked[0]} of {100 * asked[1]:g}% on validation "
+            f"cases. Here it gives: {', '.join(reached)}."
+        )
+
+    def _subgroups(self, cohort: Cohort) -> dict[str, dict[str, Figures]]:
+        found = {}
+        for index, column in enumerate(cohort.request.labelling.subgroups):
+            values = [cohort.entries[slide].subgroups[index] for slide in self.scored.ids]
+            groups = np.array([value or "(empty)" for value in values])
+            found[column] = _by_group(self.target, self.scored, groups)
+        return found
 
 
 def assess(target: Target, scored: Scored, *, has_patients: bool) -> Performance:
     """Compute the figures for all slides, and for each fold and site."""
-    patients = by_patient(scored) if has_patients else None
-    folds, sites = scored.by_fold(), sorted(set(scored.sites.tolist()) - {""})
+    patients, folds = scored.by_patient(), scored.by_fold()
+    sites = _by_group(target, scored, scored.sites)
     return Performance(
         slides=estimate(target, scored),
-        patients=estimate(target, patients) if patients else None,
+        patients=estimate(target, patients) if has_patients and len(patients.ids) else None,
         mean_over_folds=estimate(target, scored, by_fold=True) if len(folds) > 1 else None,
         folds={name: estimate(target, fold) for name, fold in folds.items()},
         folds_overlap=scored.overlapping,
-        sites={site: estimate(target, scored[scored.sites == site]) for site in sites},
+        sites=sites,
         site_predicts_label=_site_effect(target, scored) if len(sites) > 1 else None,
         how_computed=target.how_figures_are_computed(scored),
     )
@@ -55,70 +110,38 @@ def performance_warnings(
 ) -> list[WarningRecord]:
     """Return the warnings that the figures themselves call for."""
     found = []
-    site = performance.site_predicts_label
-    if site and site.value >= _SITE_AUC and site.low > 0.5:
+    site, least = (
+        performance.site_predicts_label,
+        target.chance + _SITE_EFFECT * (1 - target.chance),
+    )
+    if site and site.value >= least and site.low > target.chance:
         message = (
-            f"Site predicts the label: site alone gives an AUC of {site.value:.2f}. A model can "
-            "exploit a hospital's stain or scanner. Only folds grouped by site "
-            "(--group-by site), or slides from new sites, show what holds elsewhere."
+            f"Site predicts the label: the {headline_title(target)} of site alone is "
+            f"{site.value:.2f}. A model can exploit a hospital's stain or scanner. Only folds "
+            "grouped by site (--group-by site), or slides from new sites, show what holds elsewhere."
         )
         found.append(warning(WarningKind.SITE_PREDICTS_LABEL, message))
     return found + target.warnings(scored, performance.slides)
 
 
-def summary(target: Target, scored: Scored, performance: Performance, slides: str) -> str:
-    """Say the result in a sentence or two. `slides` describes what was scored."""
-    figures = performance.slides
-    patients = f" from {figures.patients:,} patients," if performance.patients else ""
-    return f"On {figures.n:,} {slides},{patients} the model {target.summary(scored, figures)}"
-
-
-def class_details(scored: Scored, classes: list[str], thresholds: Sequence[float]) -> ClassDetails:
-    """Return the confusion matrix, the calibration error and the most confident mistakes."""
-    predicted = class_figures.predicted(scored.values, scored.thresholds)
-    confusion = np.zeros((len(classes), len(classes)), int)
-    np.add.at(confusion, (scored.labels, predicted), 1)
-    wrong = np.flatnonzero(predicted != scored.labels)
-    wrong = wrong[np.argsort(scored.values[wrong, scored.labels[wrong]], kind="stable")]
-    return ClassDetails(
-        classes=classes,
-        thresholds=dict(zip(classes, thresholds, strict=True)),
-        confusion=confusion.tolist(),
-        calibration_error=class_figures.calibration_error(scored),
-        mistakes=[
-            Mistake(
-                slide_id=scored.ids[row],
-                label=classes[scored.labels[row]],
-                prediction=classes[predicted[row]],
-                probability=scored.values[row, predicted[row]],
-                site=scored.sites[row],
-            )
-            for row in wrong[:_MISTAKES]
-        ],
-        by_class=_by_class(scored, classes) if len(classes) > 2 else {},
-    )
-
-
-def _by_class(scored: Scored, classes: list[str]) -> dict[str, Figures]:
-    found = {}
-    for index in class_figures.evaluated_classes(scored):
-        own = scored[scored.labels == index]
-        counts = {"n": len(set(own.ids)), "patients": len(set(own.patients))}
-        figures = estimate(OneAgainstRest(classes, index), scored)
-        found[classes[index]] = figures.model_copy(update=counts)
-    return found
+def _by_group(target: Target, scored: Scored, groups: Texts) -> dict[str, Figures]:
+    return {
+        name: estimate(target, scored[groups == name])
+        for name in sorted(set(groups.tolist()) - {""})
+    }
 
 
 def _site_effect(target: Target, scored: Scored) -> Interval | None:
     """Score a prediction from site alone. It has its own folds, since folds by site hide it."""
-    once = scored[np.unique(scored.ids, return_index=True)[1]]
-    strata = [target.stratum(label) for label in once.labels]
-    folds = np.array(deal(strata, once.patients.tolist(), _SITE_FOLDS, seed=0))
+    once = target.units(scored[np.unique(scored.ids, return_index=True)[1]])
+    folds = np.array(
+        deal(target.stratify(once.labels), once.patients.tolist(), _SITE_FOLDS, seed=0)
+    )
     if len(set(folds)) < 2:
         return None
     values = np.zeros_like(once.values)
-    for fold in set(folds):
-        train, test = (np.flatnonzero(side).tolist() for side in (folds != fold, folds == fold))
-        values[test, : once.labels.max() + 1] = site_alone(once.sites, once.labels, train, test)
-    same_prior = np.full_like(values, 1 / values.shape[1])  # these folds are stratified
-    return headline(target, estimate(target, replace(once, values=values, thresholds=same_prior)))
+    for test in (folds == fold for fold in set(folds)):
+        values[test] = target.group_values(once.sites[~test], once.labels[~test], once.sites[test])
+    same = np.full_like(values, 1 / values.shape[1])  # these folds are stratified
+    from_site = replace(once, folds=folds.astype(str), values=values, thresholds=same, priors=same)
+    return headline(target, estimate(target, from_site))

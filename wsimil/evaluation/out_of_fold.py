@@ -1,19 +1,28 @@
 """Gather a cross-validation's predictions, each from the fold that held the slide out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from wsimil.arrays import Floats
 from wsimil.cohort.plan import Plan
 from wsimil.targets.scored import Scored, ScoredSlide
 
 
-def score_out_of_fold(
-    plan: Plan, values: Sequence[Floats], thresholds: Sequence[Sequence[float]]
-) -> Scored:
-    """Give each slide its case's prediction. `values` and `thresholds` have one entry per fold."""
+@dataclass(frozen=True, kw_only=True)
+class HeldOut:
+    """One fold's predictions for its test cases."""
+
+    values: Floats
+    priors: Sequence[float]
+    thresholds: Sequence[float] | None = None
+    """By default, the priors."""
+
+
+def score_out_of_fold(plan: Plan, by_fold: Iterable[HeldOut]) -> Scored:
+    """Give each slide its case's prediction."""
     rows = []
-    for fold, fold_values, fold_thresholds in zip(plan.folds, values, thresholds, strict=True):
-        for index, case_values in zip(fold.test, fold_values, strict=True):
+    for fold, held_out in zip(plan.folds, by_fold, strict=True):
+        for index, values in zip(fold.test, held_out.values, strict=True):
             case = plan.cases[index]
             rows += [
                 ScoredSlide(
@@ -22,8 +31,9 @@ def score_out_of_fold(
                     site=case.site,
                     fold=fold.name,
                     label=case.label,
-                    values=case_values,
-                    thresholds=fold_thresholds,
+                    values=values,
+                    thresholds=held_out.thresholds or held_out.priors,
+                    priors=held_out.priors,
                 )
                 for slide in case.slides
             ]

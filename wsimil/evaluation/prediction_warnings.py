@@ -75,6 +75,12 @@ def cohort_warnings(
     if absent:
         message = counted("Labelled slides that were not found", absent)
         found.append(warning(WarningKind.LEFT_OUT, message))
+    if not model.exact_evidence:
+        message = (
+            "This network's output is not a sum over tiles, so it has no exact evidence. The "
+            "evidence maps show each tile's attention times the output for that tile alone."
+        )
+        found.append(warning(WarningKind.EVIDENCE_ESTIMATED, message))
     if model.recipe is None:
         message = (
             "This model is from an earlier release, so its tissue settings are unknown. If it was "

@@ -32,7 +32,8 @@ def checked_drawing(drawing: Drawing, outputs: list[str]) -> Drawing:
             f"'{drawing.map}'.{suggestion(drawing.map, _MAPS)}"
         )
     name = drawing.show_class and name_of(drawing.show_class, outputs, "--show-class")
-    return drawing.model_copy(update={"show_class": name})
+    kind = "evidence" if len(outputs) == 1 and "map" not in drawing.given() else drawing.map
+    return drawing.model_copy(update={"show_class": name, "map": kind})
 
 
 def draw(
@@ -47,7 +48,7 @@ def draw(
     tiles = read_placed_tiles(folder, result)
     name = drawing.show_class or result.explained_output
     shown = Map.of(tiles.columns, drawing.map, name)
-    regions = find_regions(tiles, name, predicted=result.prediction == name)
+    regions = find_regions(tiles, name, predicted=result.supports(name))
     origin = tiles.plane.origin(drawing)
 
     # The slide is read first, so that the old drawings stay whole if it cannot be.
@@ -58,8 +59,7 @@ def draw(
         picture = overlay.blend(
             tissue, frame=frame, tiles=tiles, shown=shown, regions=regions, drawing=drawing
         )
-        p = f"p({name}) = {result.probabilities[result.classes.index(name)]:.2f}"
-        caption = f"{result.slide_id}: predicted {result.prediction}, {p}. For research only."
+        caption = f"{result.slide_id}: {_in_words(result, name)}. For research only."
         page = overlay.with_legend(
             picture, frame=frame, shown=shown, mpp=tiles.plane.mpp, caption=caption
         )
@@ -69,7 +69,9 @@ def draw(
             evidence = sign * tiles.columns[f"evidence_{name}"]
             if rows := strongest.strongest_rows(evidence, _STRONGEST):
                 jpegs[f"{side}.jpg"] = strongest.strip(slide, tiles, rows)
-        if examples := strongest.find_examples(tiles, [result.prediction]):
+        if examples := strongest.find_examples(
+            tiles, list(filter(result.supports, result.classes))
+        ):
             jpegs["examples.jpg"] = strongest.example_strip(slide, tiles, examples)
 
     (folder / "drawing.json").unlink(missing_ok=True)
@@ -95,3 +97,10 @@ def draw(
         examples=examples,
     )
     record.write(folder, pictures=["overlay.png", *jpegs] if page else [])
+
+
+def _in_words(result: SlideResult, name: str) -> str:
+    value = result.probabilities[result.classes.index(name)]
+    if len(result.classes) == 1:
+        return f"predicted {name} {value:.4g}"
+    return f"predicted {result.prediction}, p({name}) = {value:.2f}"

@@ -1,5 +1,6 @@
 """The maps, what they mean, and their colours."""
 
+from collections.abc import Sized
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,6 +62,7 @@ class Map:
             raise SlideError(
                 f"it has no map '{kind}'. Choose from {', '.join(available(columns))}."
             )
+        name = subject(name, [each for each in columns if each.startswith("score_")])
         values, meaning = columns[column], MEANINGS[kind.partition("_")[0]].format(name=name)
         top = float(abs(values).max()) or 1.0
         if kind == "score":
@@ -81,6 +83,11 @@ class Map:
         position = ((values - self.low) * (254 / (self.high - self.low))).clip(0, 254).round()
         index = np.nan_to_num(position, nan=255).astype(np.uint8)
         return np.asarray(table.round().astype(np.uint8)[index])
+
+
+def subject(name: str, outputs: Sized) -> str:
+    """Return what a map is evidence for: a class, or else a higher value or risk."""
+    return f"a higher {name}" if len(outputs) == 1 else name
 
 
 def available(columns: dict[str, Floats]) -> list[str]:

@@ -9,11 +9,12 @@ import shapely
 
 from wsimil.cluster.runner import collect_tasks
 from wsimil.cluster.task import Task
-from wsimil.errors import SlideError, counted
+from wsimil.errors import InputError, SlideError, counted
 from wsimil.evaluation.faithfulness import Faithfulness, faithfulness
 from wsimil.heatmaps.lesions import Match, match
 from wsimil.jobs.prediction import PredictJob
 from wsimil.outputs.members import cached_ensemble
+from wsimil.outputs.model import ModelManifest
 from wsimil.outputs.results import ResultsManifest, SlideResult
 from wsimil.outputs.tiles import read_placed_tiles
 from wsimil.settings import Annotating, Compute, Settings
@@ -48,7 +49,7 @@ def match_lesions(
     shown = manifest.drawing.show_class or manifest.target.explained_output("")
     jobs, unknown = {}, []
     for row in manifest.predicted:
-        if row.slide_id in files or (shown and row.label not in ("", shown)):
+        if row.slide_id in files or (shown and row.label in set(manifest.classes) - {shown}):
             jobs[row.slide_id] = LesionJob(
                 folder=out / row.slide_id,
                 name=shown or row.label,
@@ -92,9 +93,12 @@ class DropJob:
         return faithfulness(ensemble, bag, result.classes.index(result.prediction), task.tick)
 
 
-def drop_jobs(out: Path, manifest: ResultsManifest) -> dict[str, DropJob]:
+def drop_jobs(out: Path, manifest: ResultsManifest, *, trusted: bool) -> dict[str, DropJob]:
     """Return a job for each predicted slide, or refuse if the model or the store is gone."""
+    if manifest.task != "classes":
+        raise InputError("--faithfulness follows a class's probability, so it needs classes.")
     model, store = manifest.find_model(out), Store(manifest.find_store(out))
+    ModelManifest.read(model).check_code(model, trusted=trusted)
     return {
         row.slide_id: DropJob(
             model=model,

@@ -1,11 +1,13 @@
 """Get the bags that a model is to predict: from a store, or by embedding slides as it expects."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 from wsimil.embedding.specs import encoder_of
 from wsimil.errors import InputError, some
 from wsimil.jobs.embedding import fill_store
+from wsimil.outputs.model import ModelManifest
 from wsimil.recipe import EncoderSpec, Recipe, TileFilters
 from wsimil.settings import Annotating, Inference, Settings, SlideOptions, Updating
 from wsimil.slides.find import Source
@@ -13,6 +15,17 @@ from wsimil.store.bag_set import BagSet
 from wsimil.store.store import Store
 
 log = logging.getLogger(__name__)
+
+
+def recipe_of(models: Sequence[ModelManifest]) -> Recipe:
+    """Return the recipe by which slides are embedded once for all of some models."""
+    first, *others = (model.known_recipe for model in models)
+    for other in others:
+        if differences := first.incompatibilities(other.tiling, other.encoder):
+            raise InputError(
+                f"These models need different features: {differences[0]}. Run each on its own."
+            )
+    return first
 
 
 def bags_from_store(store: Store, recipe: Recipe, chosen: Settings) -> BagSet:

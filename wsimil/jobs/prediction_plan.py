@@ -2,19 +2,21 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from wsimil.cohort.cohort import Cohort
-from wsimil.cohort.matching import folded
 from wsimil.evaluation.bag_audit import audit_bags
 from wsimil.evaluation.domain_shift import cohort_shift_warnings, distance
 from wsimil.evaluation.prediction_warnings import TrainingComparison, cohort_warnings
 from wsimil.jobs.prediction import PredictJob
+from wsimil.outputs.drawings import remove_drawings
 from wsimil.outputs.model import ModelManifest
 from wsimil.outputs.results import Prediction, ResultsManifest, SlideResult
-from wsimil.settings import Drawing
+from wsimil.settings import Drawing, OperatingPoint
 from wsimil.store.bag_set import BagSet
 from wsimil.warning import WarningKind, warning
 
@@ -31,6 +33,8 @@ class PredictionPlan:
     cohort: Cohort | None
     out: Path
     out_of_fold: bool
+    thresholds: list[float] | None = None
+    """The user's, in place of the model's."""
 
     def jobs(self) -> dict[str, PredictJob]:
         """Return a job for each slide or, if the model pools them, for each patient."""
@@ -50,30 +54,55 @@ class PredictionPlan:
 
     def results(self, failed: Mapping[str, str], drawing: Drawing) -> ResultsManifest:
         """Gather the finished jobs' results, with a row for each failed slide too."""
-        training, target = TrainingComparison(self.manifest), self.manifest.target
-        done = {s: SlideResult.require(self.out / s) for s in self.features.ids if s not in failed}
+        model, training = self.manifest, TrainingComparison(self.manifest)
+        done = {s: self._decided(s) for s in self.features.ids if s not in failed}
         rows = [self._row(s, training, done.get(s) or failed[s]) for s in self.features.ids]
-        strata = {
-            row.slide_id: target.strata[target.stratum(target.read_label(row.label))]
-            for row in rows
-            if row.label and row.status == "done"
-        }
         return ResultsManifest(
             model=str(self.model),
             model_key=self.manifest.key,
             store=str(self.features.store.root),
             encoder=self.features.encoder.name,
-            classes=self.manifest.classes,
-            thresholds=self.manifest.thresholds,
-            fold_thresholds={name: fold.thresholds for name, fold in self.manifest.folds.items()},
+            task=model.task,
+            classes=model.classes,
+            thresholds=self._thresholds_of(None),
+            fold_thresholds={name: self._thresholds_of(name) for name in model.folds},
+            fold_priors={
+                name: fold.priors or fold.thresholds for name, fold in model.folds.items()
+            },
+            operating_point=OperatingPoint() if self.thresholds else model.operating_point,
             slides=rows,
             warnings=[
-                *audit_bags(self.features.bags, strata),
+                *audit_bags(self.features.bags, self._strata(rows)),
                 *cohort_warnings(self.manifest, rows, self.cohort.absent if self.cohort else []),
                 *cohort_shift_warnings([training.deviations(each) for each in done.values()]),
             ],
             drawing=drawing,
         )
+
+    def _thresholds_of(self, fold: str | None) -> list[float]:
+        return self.thresholds or (self.manifest.folds[fold] if fold else self.manifest).thresholds
+
+    def _decided(self, slide_id: str) -> SlideResult:
+        """Return a slide's result, with the decision that this run's thresholds give."""
+        result = SlideResult.require(folder := self.out / slide_id)
+        decision = self.manifest.target.decide(
+            result.probabilities, self._thresholds_of(result.fold)
+        )
+        if decision != result.prediction:
+            remove_drawings(folder)
+            result = result.model_copy(update={"prediction": decision})
+            result.write(folder)
+        return result
+
+    def _strata(self, rows: Sequence[Prediction]) -> dict[str, str]:
+        target = self.manifest.target
+        labels = {
+            r.slide_id: target.read_label(r.label) for r in rows if r.label and r.status == "done"
+        }
+        strata = target.stratify(np.array(list(labels.values()))) if labels else []
+        return {
+            slide: target.strata[stratum] for slide, stratum in zip(labels, strata, strict=True)
+        }
 
     def _slides_by_bag(self) -> dict[str, list[str]]:
         cohort, ids = self.cohort, list(self.features.bags)
@@ -99,10 +128,9 @@ class PredictionPlan:
         """Return a slide's row, given its result or why it has none."""
         row = Prediction(slide_id=slide_id, status="failed")
         if self.cohort and (entry := self.cohort.entries.get(slide_id)):
-            spelling = {folded(name): name for name in self.manifest.classes}
             from_table = {
                 "patient_id": entry.patient if self.cohort.has_patients else "",
-                "label": spelling.get(folded(entry.label), ""),
+                "label": entry.label,
                 "site": entry.site,
             }
             row = row.model_copy(update=from_table)

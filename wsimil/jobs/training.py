@@ -143,7 +143,7 @@ class _OverallProgress:
     def during(self, phase: Phase) -> Iterator[None]:
         def show(tasks: Progress) -> None:
             done = self._done + phase.seconds * (tasks.finished + tasks.partly) / tasks.total
-            percent = 100 * done / (self._done + phase.seconds + phase.seconds_after)
+            percent = 100 * done / (self._done + phase.seconds + phase.seconds_after or 1)
             self._progress.finished, self._progress.partly = int(percent), percent % 1
             self._show(self._progress)
 

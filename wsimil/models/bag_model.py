@@ -20,6 +20,8 @@ class BagOutputs:
     """(B, heads, C). Most models have one head."""
     extra_loss: Tensor | float = 0.0
     """(B,): the model's own term, which is added to the target's loss."""
+    loss_by_class: Tensor | None = None
+    """(B, C): a further term, for each class that a bag might be labelled with."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,8 +51,8 @@ class BagModel(nn.Module, ABC):
     """Whether the tiles' evidence adds up to the outputs exactly."""
     short_lists: ClassVar[bool] = False
     """Whether it can train on short lists of tiles, as a `Network` can. If not, bags stay whole."""
-    linear: ClassVar[bool] = True
-    """Whether the outputs are logits, which can be calibrated and blended with other models'."""
+    linear: bool = True
+    """Whether the outputs can be calibrated, and blended with other models', as logits can."""
     input_weight: ClassVar[str | None] = None
     """The name of the weight, (units, D), of a linear layer that alone sees the features.
 
@@ -80,12 +82,21 @@ class BagModel(nn.Module, ABC):
 
     def loss(self, x: Tensor, labels: Tensor, mask: Tensor | None = None) -> Tensor:
         """Return each bag's loss, (B,), for class indices `labels`, (B,)."""
-        result = self.run(x, mask)
-        return self.class_loss(result.outputs, labels) + result.extra_loss
+        return self.classification_loss(self.run(x, mask), labels)
+
+    def classification_loss(self, result: BagOutputs, labels: Tensor) -> Tensor:
+        """Return each bag's loss, with the model's own terms."""
+        loss = self.class_loss(result.outputs, labels) + result.extra_loss
+        if result.loss_by_class is None:
+            return loss
+        return loss + result.loss_by_class.gather(1, labels[:, None])[:, 0]
 
     def probabilities(self, outputs: Tensor) -> Tensor:
-        """Turn outputs into class probabilities, (B, C): the mean over the heads."""
-        return outputs.softmax(-1).mean(-2)
+        """Turn outputs into class probabilities, (B, C): the mean over the heads.
+
+        A single output is a value or a risk, and is returned as it is.
+        """
+        return (outputs if outputs.shape[-1] == 1 else outputs.softmax(-1)).mean(-2)
 
     def class_loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """Return the cross-entropy of outputs, summed over the heads, (B,)."""

@@ -19,7 +19,7 @@ class Explanation(NamedTuple):
     """One bag of K tiles, with C classes. `bias + evidence.sum(0)` equals `logit`."""
 
     probabilities: Tensor
-    """(C,)"""
+    """(C,). For a model of one output, its value or risk."""
     logit: Tensor
     """(C,). For deep supervision the heads' mean logit; for mi-Net the pooled probability."""
     bias: Tensor
@@ -27,7 +27,8 @@ class Explanation(NamedTuple):
     attention: Tensor
     """(K,): each tile's share of the pooled bag."""
     score: Tensor
-    """(K, C): the probabilities for a bag of that tile alone."""
+    """(K, C): the probabilities for a bag of that tile alone. For a value or a risk, it is that
+    bag's output squeezed between 0 and 1, where 0.5 is about the training cases' average."""
     evidence: Tensor
     """(K, C): each tile's signed part of the logit."""
     concepts: Tensor | None
@@ -100,7 +101,10 @@ class Ensemble:
         for member, weight in zip(self.members, self._weights, strict=True):
             maps = member.network.tile_maps(member.standardised(bag))
             outputs = outputs + weight * (member.scale * maps.outputs + member.shift)
-            alone = alone + weight * (member.scale * maps.alone + member.shift)
+            single = maps.alone.shape[-1] == 1
+            alone = alone + weight * (
+                maps.alone if single else member.scale * maps.alone + member.shift
+            )
             bias = bias + weight * (member.scale * maps.bias + member.shift)
             evidence = evidence + weight * member.scale * maps.evidence
             attention = attention + weight * maps.attention
@@ -111,7 +115,7 @@ class Ensemble:
             logit=outputs.mean(0),
             bias=bias,
             attention=attention,
-            score=self._probabilities(alone),
+            score=alone.mean(1).sigmoid() if single else self._probabilities(alone),
             evidence=evidence,
             concepts=concepts,
         )

@@ -17,9 +17,8 @@ class InstanceNet(Network):
 
     With more than two classes, each has its own sigmoid and its own binary loss, and the pooled
     probabilities are renormalised. Evidence adds up to the pooled probability, not to a logit.
+    For a value or a risk, the instances' outputs are pooled without a sigmoid.
     """
-
-    linear = False
 
     def __init__(
         self,
@@ -33,16 +32,24 @@ class InstanceNet(Network):
     ) -> None:
         scorer = Head(widths[-1], classes).linear
         super().__init__(Trunk(features, widths), [fixed_pooling(pooling, r)], [scorer], dropout)
-        self.binary = classes == 2
+        self.binary, self.linear = classes == 2, classes == 1
 
     def instances(self, x: Tensor, mask: Tensor | None = None) -> list[Tensor]:
-        return [self.classifiers[0](super().instances(x, mask)[0]).sigmoid()]
+        scores = self.classifiers[0](super().instances(x, mask)[0])
+        return [scores if self.linear else scores.sigmoid()]
+
+    def relevance(self, x: Tensor) -> Tensor:
+        if not self.linear:
+            return super().relevance(x)
+        return self.instances(x)[0][..., 0]  # a pooling's own rule needs values above zero
 
     def classify(self, bags: list[Summary]) -> Tensor:
         """Return the pooled probabilities, (B, 1, C)."""
         return self.evidence([self.poolings[0].finish(bags[0])[:, None]]) + self.bias()
 
     def probabilities(self, outputs: Tensor) -> Tensor:
+        if self.linear:
+            return super().probabilities(outputs)
         p = outputs[..., 0, :].clamp(min=_TINY)
         return p / p.sum(-1, keepdim=True)
 

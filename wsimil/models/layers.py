@@ -43,26 +43,29 @@ class Head(nn.Module):
     """A linear classifier whose logits sum to zero, so that their signs mean for and against.
 
     Two classes share one output z, as in the papers: softmax(-z/2, z/2) = (1 - p, p) with
-    p = sigmoid(z).
+    p = sigmoid(z). One "class" is a value or a risk, and is left as it is.
     """
 
     def __init__(self, features: int, classes: int) -> None:
         super().__init__()
+        self._classes = classes
         self.linear = _glorot(features, 1 if classes == 2 else classes)
 
     def forward(self, z: Tensor) -> Tensor:
-        return _centred(self.linear(z))
+        return self._centred(self.linear(z))
 
     def evidence(self, parts: Tensor) -> Tensor:
         """Return what each part of a pooled vector adds to the logits."""
-        return _centred(parts @ self.linear.weight.T)
+        return self._centred(parts @ self.linear.weight.T)
 
     def bias(self) -> Tensor:
         """Return the bias: the logits when the evidence is zero."""
-        return _centred(self.linear.bias)
+        return self._centred(self.linear.bias)
+
+    def _centred(self, outputs: Tensor) -> Tensor:
+        return torch.cat([-outputs, outputs], -1) / 2 if self._classes == 2 else centred(outputs)
 
 
-def _centred(outputs: Tensor) -> Tensor:
-    if outputs.shape[-1] == 1:
-        return torch.cat([-outputs, outputs], -1) / 2
-    return outputs - outputs.mean(-1, keepdim=True)
+def centred(outputs: Tensor) -> Tensor:
+    """Make logits, (..., C), sum to zero. A single output is no logit, and stays as it is."""
+    return outputs if outputs.shape[-1] == 1 else outputs - outputs.mean(-1, keepdim=True)

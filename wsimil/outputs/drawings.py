@@ -76,11 +76,15 @@ def is_drawn(folder: Path, result: SlideResult, drawing: Drawing) -> bool:
 
 
 def remove_result(folder: Path) -> None:
-    """Remove a slide's result and maps, so that none is taken for a newer one. Verdicts stay.
+    """Remove a slide's result and maps, so that none is taken for a newer one. Verdicts stay."""
+    for name in ("slide.json", "tiles.csv"):
+        (folder / name).unlink(missing_ok=True)
+    remove_drawings(folder)
 
-    The pictures move to `earlier/` until new ones are drawn, since the slide may be gone.
-    """
-    for name in ("slide.json", "tiles.csv", "drawing.json", *MAP_FILES, *asap_files(folder)):
+
+def remove_drawings(folder: Path) -> None:
+    """Remove a slide's maps. Its pictures move to `earlier/`, since the slide may be gone."""
+    for name in ("drawing.json", *MAP_FILES, *asap_files(folder)):
         (folder / name).unlink(missing_ok=True)
     for picture in (folder / name for name in PICTURES):
         if picture.exists():

@@ -13,7 +13,7 @@ from typing import Any
 from wsimil.cohort.plan import Plan
 from wsimil.files import digest
 from wsimil.recipe import Recipe
-from wsimil.settings import Drawing, Fitting
+from wsimil.settings import Drawing, Fitting, OperatingPoint
 from wsimil.store.bag import Bag
 from wsimil.store.records import SlideRecord
 from wsimil.warning import WarningRecord
@@ -69,14 +69,26 @@ def model_key(
     return digest(TRAINING_VERSION, inputs)
 
 
-def report_key(model: str, plan: Plan, recipe: Recipe, warnings: Iterable[WarningRecord]) -> str:
+def report_key(
+    model: str,
+    plan: Plan,
+    *,
+    recipe: Recipe,
+    warnings: Iterable[WarningRecord],
+    point: OperatingPoint,
+) -> str:
     """Return the key of a model's report and manifest."""
-    inputs = {
+    inputs: dict[str, object] = {
         "model": model,
         "cases": [(case.id, case.patient, case.site) for case in plan.cases],
         "recipe": recipe.model_dump(exclude_defaults=True),
         "warnings": [each.message for each in warnings],
     }
+    request, entries = plan.cohort.request, plan.cohort.entries.values()
+    if names := (*request.covariates, *request.labelling.subgroups):
+        inputs["clinical"] = [names, [(each.covariates, each.subgroups) for each in entries]]
+    if point.asked:
+        inputs["operating_point"] = point.asked
     return digest(REPORT_VERSION, inputs)
 
 

@@ -9,8 +9,9 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from wsimil.models import NETWORKS, Ensemble, Member
+from wsimil.models import Ensemble, Member
 from wsimil.models.bag_model import BagModel
+from wsimil.models.registry import make_model
 from wsimil.outputs.checksums import verified_notes, write_checked
 from wsimil.outputs.model import MemberRecord, cached_manifest
 
@@ -38,7 +39,7 @@ def load_ensemble(folder: Path, records: Iterable[MemberRecord], device: str) ->
     for record in records:
         tensors = load_file(folder / record.file, device)
         mean, std = tensors.pop("mean"), tensors.pop("std")
-        network = NETWORKS[record.network](len(mean), len(record.shift), **record.options)
+        network = make_model(record.network, len(mean), len(record.shift), record.options)
         network.to(device).eval().load_state_dict(tensors)
         member = Member(
             network=network,

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from wsimil.errors import InputError
 from wsimil.files import Record, write_json
+from wsimil.settings import TaskName
 from wsimil.targets.scored import Figures, Interval
 from wsimil.warning import WarningKind, WarningRecord, warning
 
@@ -32,6 +33,40 @@ class ClassDetails(Record):
     """With more than two classes, each against the rest. `n` counts the class's own slides."""
 
 
+class RiskGroups(Record):
+    """The patients above the threshold of risk, against those below."""
+
+    patients: dict[str, int]
+    events: dict[str, int]
+    log_rank_p: float | None
+    hazard_ratio: Interval | None
+
+
+class SurvivalDetails(Record):
+    """The part of the metrics that only survival has."""
+
+    risk_groups: RiskGroups
+    auc_by_time: dict[str, Interval]
+
+
+class Difference(Interval):
+    """One figure minus another on the same cases, with a two-sided p-value."""
+
+    p_value: float
+
+
+class CovariateComparison(Record):
+    """What the slide adds to some clinical columns."""
+
+    columns: list[str]
+    clinical: Figures
+    slide: Figures
+    both: Figures
+    added_by_slide: Difference | None
+    """In the headline figure: both, minus the clinical columns alone."""
+    added_by_covariates: Difference | None
+
+
 class FoldChoice(Record):
     """The weights that a fold gave the candidates, and its calibration."""
 
@@ -49,6 +84,7 @@ class TrainingDetails(Record):
     settings: dict[str, Any]
     candidates: dict[str, dict[str, Any]]
     versions: dict[str, str]
+    covariates: CovariateComparison | None = None
 
 
 class Performance(Record):
@@ -67,10 +103,14 @@ class Performance(Record):
 class Metrics(Record):
     """All that a report says of predictions against their labels."""
 
+    task: TaskName = "classes"
     summary: str
     warnings: list[WarningRecord]
     performance: Performance
-    classification: ClassDetails
+    classification: ClassDetails | None = None
+    survival: SurvivalDetails | None = None
+    subgroups: dict[str, dict[str, Figures]] = {}
+    """The figures for each value of each column."""
     training: TrainingDetails | None = None
     failed: dict[str, str]
     notes: list[str]
@@ -79,7 +119,7 @@ class Metrics(Record):
     def as_dict(self) -> dict[str, Any]:
         """Return the stored form, which is flat, and has the warnings' texts as `doubts`."""
         stored = {"format": 1, **self.model_dump(mode="json")}
-        for part in ("performance", "classification", "training"):
+        for part in ("performance", "classification", "survival", "training"):
             stored |= stored.pop(part) or {}
         return stored | {"doubts": [each.message for each in self.warnings]}
 
@@ -87,8 +127,9 @@ class Metrics(Record):
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         """Read the stored form. The first release recorded no kinds of warnings."""
         untyped = [warning(WarningKind.OTHER, text) for text in stored["doubts"]]
-        training = stored if "baselines" in stored else None
-        parts = {"performance": stored, "classification": stored, "training": training}
+        marks = {"classification": "confusion", "survival": "risk_groups", "training": "baselines"}
+        parts = {part: stored for part, mark in marks.items() if mark in stored}
+        parts["performance"] = stored
         return cls.model_validate({"warnings": untyped, **stored, **parts})
 
     def write(self, folder: Path, **more: object) -> None:

@@ -15,9 +15,10 @@ from wsimil.locks import Timeout, file_lock
 from wsimil.outputs.checksums import verified_notes
 from wsimil.outputs.distribution import SlideMeasures, TrainingDistribution
 from wsimil.recipe import EncoderSpec, Recipe, TileFilters
-from wsimil.settings import Tiling
-from wsimil.targets.classes import Classes
+from wsimil.settings import OperatingPoint, TaskName, Tiling
+from wsimil.targets.kinds import target_for
 from wsimil.targets.target import Target
+from wsimil.user_code import is_reference, require_trust
 
 
 class MemberRecord(Record):
@@ -39,6 +40,8 @@ class FoldRecord(Record):
 
     held_out: list[str]
     thresholds: list[float]
+    priors: list[float] | None = None
+    """See `Calibration`. In format 1 they are the thresholds."""
 
 
 class TrainingSlide(Record):
@@ -60,9 +63,16 @@ class ModelManifest(Manifest):
     key: str
     """Changes with anything that the members were made from."""
     report_key: str | None = None
+    task: TaskName = "classes"
+    label_columns: dict[str, str] = {}
+    """The columns that it was trained on, by the setting that names each."""
     classes: list[str]
-    """Of two, the second is the positive one."""
+    """The outputs' names. Of two classes, the second is the positive one."""
     thresholds: list[float]
+    operating_point: OperatingPoint = OperatingPoint()
+    exact_evidence: bool = True
+    linear: bool | None = None
+    """See `BagModel.linear`. Format 1 does not say."""
     tiling: Tiling | None
     encoder: EncoderSpec
     recipe: Recipe | None = None
@@ -80,7 +90,11 @@ class ModelManifest(Manifest):
 
     @property
     def target(self) -> Target:
-        return Classes(self.classes)
+        return target_for(self.task, self.classes)
+
+    @property
+    def gives_logits(self) -> bool:
+        return self.members[0].network != "instance" if self.linear is None else self.linear
 
     @property
     def known_recipe(self) -> Recipe:
@@ -111,6 +125,11 @@ class ModelManifest(Manifest):
         folds = reversed(self.folds.items())
         return {slide: name for name, fold in folds for slide in fold.held_out}
 
+    def check_code(self, folder: Path, *, trusted: bool) -> None:
+        """Refuse a model that is made of a user's own class, unless its code is trusted."""
+        for network in {member.network for member in self.members if is_reference(member.network)}:
+            require_trust(network, needed_by=f"The model in {folder}", trusted=trusted)
+
     def check_files(self, folder: Path) -> None:
         """Refuse a model whose files are lost, changed or outside its folder."""
         for file, checksum in self.checksums.items():
@@ -140,7 +159,13 @@ def check_model_folder(out: Path) -> None:
     if (out / ModelManifest.FILE).exists():
         ModelManifest.read(out)  # this refuses a model from a later release
     elif out.is_dir() and any(out.glob("*.json")) and not (out / "members").exists():
-        raise InputError(f"{out} holds something other than a model. Choose another folder.")
+        raise InputError(f"{out} holds something other than one model. Choose another folder.")
+
+
+def check_copy_folder(out: Path) -> None:
+    """Refuse a folder for the copy of a model, unless it is new."""
+    if out.is_file() or any(out.glob("*")):
+        raise InputError(f"{out} is not empty. Choose a new folder for the new model.")
 
 
 @contextmanager

@@ -10,16 +10,19 @@ from pydantic import computed_field, field_serializer, model_validator
 from wsimil.errors import InputError, SlideError, some
 from wsimil.files import Manifest, Record, possible_locations, write_json
 from wsimil.geometry import Plane
+from wsimil.outputs.biomarkers import BiomarkerManifest
 from wsimil.outputs.model import ModelManifest
-from wsimil.settings import Drawing
+from wsimil.settings import Drawing, OperatingPoint, TaskName
 from wsimil.store.records import StoreManifest
 from wsimil.targets.classes import Classes
+from wsimil.targets.kinds import target_for
+from wsimil.targets.scored import Scored, ScoredSlide
 from wsimil.targets.target import Target
 from wsimil.warning import WarningKind, WarningRecord
 
 RESERVED_IDS = (
     *("results.json", "predictions.csv", "patients.csv", "metrics.json", "report.html"),
-    *("verdicts.csv", "evaluation.json", "evaluation.csv", "store", "logs"),
+    *("verdicts.csv", "evaluation.json", "evaluation.csv", "store", "logs", "charts"),
 )
 """A slide's folder cannot have these names."""
 _FORMAT_1_KINDS = {
@@ -77,14 +80,19 @@ class ResultsManifest(Manifest):
 
     FILE: ClassVar[str] = "results.json"
     MADE_BY: ClassVar[str] = "`wsimil predict`"
+    NEWEST: ClassVar[int] = 2
 
+    format: int = 2
     model: str
     model_key: str
     store: str
     encoder: str
+    task: TaskName = "classes"
     classes: list[str]
     thresholds: list[float]
     fold_thresholds: dict[str, list[float]] = {}
+    fold_priors: dict[str, list[float]] = {}
+    operating_point: OperatingPoint = OperatingPoint()
     slides: list[Prediction]
     warnings: list[WarningRecord] = []
     """Those that are about all slides, or the cohort."""
@@ -92,7 +100,7 @@ class ResultsManifest(Manifest):
 
     @property
     def target(self) -> Target:
-        return Classes(self.classes)
+        return target_for(self.task, self.classes)
 
     @property
     def predicted(self) -> list[Prediction]:
@@ -101,6 +109,25 @@ class ResultsManifest(Manifest):
     def thresholds_of(self, row: Prediction) -> list[float]:
         """Return the thresholds of the members that predicted a slide."""
         return self.fold_thresholds.get(row.fold, self.thresholds)
+
+    def scored(self) -> Scored | None:
+        """Return the predictions that have labels, if any do."""
+        rows = [row for row in self.predicted if row.label]
+        # If some slides were held out, only they count: the others were trained on by every member.
+        slides = [
+            ScoredSlide(
+                id=row.slide_id,
+                patient=row.patient_id or row.slide_id,
+                site=row.site,
+                fold=row.fold,
+                label=self.target.read_label(row.label),
+                values=row.probabilities,
+                thresholds=self.thresholds_of(row),
+                priors=self.fold_priors.get(row.fold),
+            )
+            for row in [row for row in rows if row.fold] or rows
+        ]
+        return Scored.of(slides) if slides else None
 
     def find_model(self, folder: Path) -> Path:
         """Return the model's folder, which may have moved together with the results `folder`."""
@@ -123,6 +150,8 @@ def check_results_folder(out: Path, ids: Iterable[str]) -> None:
     """Refuse a folder that cannot take these slides' results."""
     if (out / ResultsManifest.FILE).exists():
         ResultsManifest.read(out)  # this refuses results from a later release
+    if (out / BiomarkerManifest.FILE).exists():
+        raise InputError(f"{out} holds several models or their results. Choose another --out.")
     if (out / ModelManifest.FILE).exists():
         raise InputError(f"{out} holds a model, whose report would be lost. Choose another --out.")
     if reserved := [slide_id for slide_id in ids if slide_id.casefold() in RESERVED_IDS]:
@@ -179,4 +208,10 @@ class SlideResult(Record):
     @property
     def explained_output(self) -> str:
         """What the slide's heatmap shows, unless the user chooses otherwise."""
+        if len(self.classes) == 1:
+            return self.classes[0]
         return Classes(self.classes).explained_output(self.prediction)
+
+    def supports(self, name: str) -> bool:
+        """Say whether `name` is the predicted class. A value or a risk always has its regions."""
+        return name == self.prediction or len(self.classes) == 1

@@ -34,9 +34,9 @@ class SlideRow:
 
     @property
     def wrong(self) -> bool:
-        return (
-            bool(self.row.label and self.row.prediction) and self.row.label != self.row.prediction
-        )
+        """Whether it was predicted as another class than its label."""
+        is_class = len(self.row.probabilities) > 1
+        return is_class and self.row.label not in ("", self.row.prediction)
 
 
 def slide_rows(folder: Path, rows: Sequence[Prediction]) -> list[SlideRow]:

@@ -10,8 +10,8 @@ from wsimil.training.candidates import Candidate
 from wsimil.training.cross_validation import CrossValidation, TrainedFold
 
 INTERVALS = (
-    "Intervals are 95 % percentile intervals of 1,000 bootstrap samples of patients, without the "
-    "variation of training itself. A patient gets the mean probability of their slides."
+    "Intervals are 95 % percentile intervals of 1,000 bootstrap samples of patients, and Wilson's "
+    "for proportions, without the variation of training itself. A patient gets the mean prediction of their slides."
 )
 
 
@@ -61,16 +61,23 @@ def _folds(work: CrossValidation) -> str:
 
 
 def _training(work: CrossValidation) -> str:
-    networks = "; ".join(map(_candidate, work.candidates.values()))
-    return (
+    models = "; ".join(map(_candidate, work.candidates.values()))
+    text = (
         f"Within each fold's training cases, {len(work.plan.folds[0].members)} members of each "
-        "network were fitted, each on standardised features with Gaussian noise, and with "
-        f"validation cases set aside: {networks}. A witness start sets the first layer from a "
-        "matched filter that is fitted on the training bags. Training used AdamW (rate "
-        f"{work.fitting.learning_rate:g}, decay {fit.WEIGHT_DECAY:g}), a class-balanced loss and a "
-        f"running average of the weights, for at most {work.fitting.epochs} epochs, and kept the "
-        "epoch with the lowest validation loss."
+        f"model were fitted on standardised features, with validation cases set aside: {models}."
     )
+    if any(candidate.start == "witness" for candidate in work.networks.values()):
+        text += (
+            " A witness start sets the first layer from a matched filter that is fitted on the "
+            "training bags."
+        )
+    if work.networks:
+        text += (
+            f" Networks were trained with AdamW (rate {work.fitting.learning_rate:g}, decay "
+            f"{fit.WEIGHT_DECAY:g}) and a running average of the weights, for at most "
+            f"{work.fitting.epochs} epochs, and kept the epoch with the lowest validation loss."
+        )
+    return text
 
 
 def _colour(work: CrossValidation) -> str:
@@ -112,8 +119,10 @@ def _short_lists(work: CrossValidation, trained: Sequence[TrainedFold]) -> str:
 
 
 def _candidate(candidate: Candidate) -> str:
+    if candidate.is_ridge:
+        return "linear (a ridge model of the bag's mean feature, with its penalty validated)"
     details = [_option(name, value) for name, value in candidate.options.items()]
-    details += [f"noise {candidate.noise:g}", f"{candidate.start} start"]
+    details += [f"Gaussian noise {candidate.noise:g}", f"{candidate.start} start"]
     return f"{candidate.network} ({', '.join(details)})"
 
 
@@ -128,17 +137,17 @@ def _selection(work: CrossValidation, trained: Sequence[TrainedFold]) -> str:
     sentences = []
     if len(work.candidates) > 1:
         sentences.append(
-            "Networks whose validation loss was within two standard errors of the best were "
-            "averaged."
+            "Models whose validation loss was within two standard errors of the best were "
+            "averaged, with the linear one counting as much as all networks together."
         )
     if trained[0].blend.losses:
-        sentences.append(
-            "A scale and a shift of the logits were fitted on the validation cases by Platt's "
-            "method, and each class's threshold is its prior in that fit."
-        )
+        sentences.append(work.plan.target.how_it_is_trained())
+        rule = "Each class's threshold is its prior in that fit."
     else:
-        sentences.append(
-            "Probabilities were not calibrated. Thresholds lie midway between the classes' mean "
-            "probabilities on the validation cases."
-        )
+        sentences.append("The loss was class-balanced, and probabilities were not calibrated.")
+        rule = "Thresholds lie midway between the classes' mean probabilities on validation cases."
+    if asked := work.operating_point.asked:
+        rule = f"The threshold was set for a {asked[0]} of {asked[1]:g} on the validation cases."
+    if work.plan.target.task == "classes":
+        sentences.append(rule)
     return " ".join([*sentences, "Test cases took no part in any of this."])

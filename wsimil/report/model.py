@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from wsimil.arrays import Floats
-from wsimil.evaluation.assessment import assess, class_details, performance_warnings, summary
+from wsimil.evaluation.assessment import Assessment
 from wsimil.evaluation.baselines import baseline_warnings, score_baselines
-from wsimil.evaluation.out_of_fold import score_out_of_fold
+from wsimil.evaluation.covariates import compare_covariates
+from wsimil.evaluation.out_of_fold import HeldOut, score_out_of_fold
 from wsimil.evaluation.training_warnings import colour_warnings, training_warnings
 from wsimil.logs import log_warnings, report_failure
 from wsimil.outcome import Outcome
@@ -70,8 +71,11 @@ def work_warnings(work: CrossValidation) -> list[WarningRecord]:
 def write_model(study: Study) -> None:
     """Score the out-of-fold predictions, and write the report and, last, `model.json`."""
     work, out = study.work, study.work.out
-    thresholds = [each.thresholds for each in study.trained]
-    scored = score_out_of_fold(work.plan, study.held_out, thresholds)
+    by_fold = (
+        HeldOut(values=values, priors=each.priors, thresholds=each.thresholds)
+        for each, values in zip(study.trained, study.held_out, strict=True)
+    )
+    scored = score_out_of_fold(work.plan, by_fold)
     metrics, rows = _metrics(study, scored), _prediction_rows(study, scored)
     (out / ModelManifest.FILE).unlink(missing_ok=True)
     write_csv(out / "predictions.csv", list(rows[0]), rows)
@@ -96,30 +100,34 @@ def model_outcome(out: Path, *, already_logged: Collection[WarningRecord]) -> Ou
 
 
 def _metrics(study: Study, scored: Scored) -> Metrics:
-    target, cohort = study.work.plan.target, study.work.plan.cohort
-    performance = assess(target, scored, has_patients=cohort.has_patients)
-    training = _training_details(study)
-    return Metrics(
-        summary=summary(target, scored, performance, "slides that it was not trained on"),
-        warnings=[
-            *study.warnings,
-            *performance_warnings(target, scored, performance),
-            *baseline_warnings(performance.slides, training.baselines),
-        ],
-        performance=performance,
-        classification=class_details(scored, target.outputs, study.manifest.thresholds),
-        training=training,
+    work, training = study.work, _training_details(study, scored)
+    metrics = Assessment(
+        target=work.plan.target,
+        scored=scored,
+        cohort=work.plan.cohort,
+        thresholds=study.manifest.thresholds,
+        operating_point=work.operating_point,
+        which="{} that it was not trained on",
+        warnings=study.warnings,
         failed=study.failed,
-        notes=[*cohort.notes, *cohort.left_over],
-        methods=f"{training_methods(study.work, study.trained)} {performance.how_computed}",
-    )
+        methods=training_methods(work, study.trained),
+    ).metrics()
+    beaten = baseline_warnings(work.plan.target, metrics.performance.slides, training.baselines)
+    return metrics.model_copy(update={"training": training, "warnings": metrics.warnings + beaten})
 
 
-def _training_details(study: Study) -> TrainingDetails:
-    work = study.work
+def _training_details(study: Study, scored: Scored) -> TrainingDetails:
+    work, plan = study.work, study.work.plan
     means = np.array([moments.mean for moments in work.case_moments(study.moments)])
+    outputs = [
+        (each.blend.validation_outputs, plan.target.outputs_of(values))
+        for each, values in zip(study.trained, study.held_out, strict=True)
+    ]
     return TrainingDetails(
-        baselines=score_baselines(work.plan, means),
+        baselines=score_baselines(plan, means),
+        covariates=compare_covariates(plan, scored, outputs)
+        if plan.cohort.request.covariates
+        else None,
         choices={
             each.fold.name: FoldChoice(
                 weights=each.blend.weights,
@@ -145,7 +153,7 @@ def _prediction_rows(study: Study, scored: Scored) -> list[dict[str, Any]]:
                 "slide_id": slide_id,
                 "patient_id": str(scored.patients[row]) if cohort.has_patients else "",
                 "status": "done",
-                "label": target.label_text(scored.labels[row]),
+                **target.label_columns(target.label_text(scored.labels[row])),
                 **target.columns(values, target.decide(values, scored.thresholds[row].tolist())),
                 "n_tiles": len(study.work.features.bags[slide_id]),
                 "fold": str(scored.folds[row]),
@@ -153,6 +161,6 @@ def _prediction_rows(study: Study, scored: Scored) -> list[dict[str, Any]]:
             }
         )
     for slide_id in study.failed:
-        label = cohort.entries[slide_id].label
-        rows.append({"slide_id": slide_id, "status": "failed", "label": label})
+        label = target.label_columns(cohort.entries[slide_id].label)
+        rows.append({"slide_id": slide_id, "status": "failed", **label})
     return rows

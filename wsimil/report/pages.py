@@ -6,10 +6,11 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from wsimil.files import write_text
-from wsimil.heatmaps.maps import MEANINGS, gradient
+from wsimil.heatmaps.maps import MEANINGS, gradient, subject
 from wsimil.outputs.metrics import MapEvaluation, Metrics
 from wsimil.outputs.results import ResultsManifest
-from wsimil.report import charts
+from wsimil.report import charts, endpoint_charts
+from wsimil.report.chart import save_charts
 from wsimil.report.gallery import galleries, slide_rows
 from wsimil.report.pictures import thumbnail
 from wsimil.targets.scored import Scored
@@ -26,17 +27,20 @@ _TEMPLATES = Environment(
 )
 
 
+def write_page(path: Path, template: str, **values: object) -> None:
+    """Fill a template."""
+    write_text(path, _TEMPLATES.get_template(template).render(**values))
+
+
 def write_model_report(
     path: Path, *, target: Target, metrics: Metrics, scored: Scored, curves: Sequence[LearningCurve]
 ) -> None:
-    """Write the report of a cross-validation."""
-    page = _TEMPLATES.get_template("model.html").render(
-        metrics=metrics,
-        titles=target.figure_titles,
-        charts=charts.performance(scored, metrics),
-        learning=charts.learning(curves),
+    """Write the report of a cross-validation, or of a new calibration, and its charts."""
+    performance, learning = endpoint_charts.performance(scored, metrics), charts.learning(curves)
+    save_charts(path.parent, performance | learning)
+    write_page(
+        path, "model.html", metrics=metrics, target=target, charts=performance, learning=learning
     )
-    write_text(path, page)
 
 
 def write_results_report(
@@ -51,20 +55,25 @@ def write_results_report(
     kind = results.drawing.map.partition("_")[0]
     shown = results.drawing.show_class or results.target.explained_output("the predicted class")
     slides = slide_rows(folder, results.slides)
-    page = _TEMPLATES.get_template("results.html").render(
+    performance = endpoint_charts.performance(scored, metrics) if scored and metrics else {}
+    save_charts(folder, performance)
+    write_page(
+        folder / "report.html",
+        "results.html",
         metrics=metrics,
-        titles=results.target.figure_titles,
-        charts=charts.performance(scored, metrics) if scored and metrics else {},
+        target=results.target,
+        charts=performance,
         results=results,
         evaluation=evaluation,
         dropping=charts.dropping(evaluation.faithfulness if evaluation else None),
         slide_rows=slides,
         galleries=galleries(folder, slides),
-        meanings={key: text.format(name=shown) for key, text in MEANINGS.items()},
+        meanings={
+            key: text.format(name=subject(shown, results.classes)) for key, text in MEANINGS.items()
+        },
         kind=kind,
         ramp=gradient(signed=kind == "evidence"),
     )
-    write_text(folder / "report.html", page)
 
 
 def write_contact_sheet(path: Path, rows: Sequence[SlideCheck]) -> None:
@@ -72,5 +81,4 @@ def write_contact_sheet(path: Path, rows: Sequence[SlideCheck]) -> None:
     ordered = sorted(rows, key=lambda row: (not row.cause, not row.warnings))
     pictures = (path.with_name(f"{row.slide_id}.jpg") for row in ordered)
     small = [thumbnail(picture, 15_000) if picture.exists() else "" for picture in pictures]
-    page = _TEMPLATES.get_template("masks.html").render(rows=list(zip(ordered, small, strict=True)))
-    write_text(path, page)
+    write_page(path, "masks.html", rows=list(zip(ordered, small, strict=True)))

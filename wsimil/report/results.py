@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from wsimil.cohort.cohort import Cohort
-from wsimil.evaluation.assessment import assess, class_details, performance_warnings, summary
+from wsimil.evaluation.assessment import Assessment
+from wsimil.evaluation.recalibration import threshold_warnings
 from wsimil.logs import log_warnings
 from wsimil.outcome import Outcome
 from wsimil.outputs.metrics import MapEvaluation, Metrics, read_metrics
@@ -17,7 +18,7 @@ from wsimil.outputs.results import Prediction, ResultsManifest
 from wsimil.report.methods import INTERVALS
 from wsimil.report.pages import write_results_report
 from wsimil.tables import write_csv
-from wsimil.targets.scored import Scored, ScoredSlide
+from wsimil.targets.scored import Scored
 from wsimil.targets.target import Target
 
 log = logging.getLogger(__name__)
@@ -33,7 +34,7 @@ def write_results(
         _write_patients(out / "patients.csv", results)
     log_warnings(cohort.left_over if cohort else ())
     warnings = results.warnings
-    if cohort and (scored := _scored(results)):
+    if cohort and (scored := results.scored()):
         metrics = _metrics(results, scored, cohort)
         metrics.write(out)
         if not all(scored.folds):  # out of fold, these figures are those that training has logged
@@ -52,7 +53,7 @@ def rewrite_results(out: Path, results: ResultsManifest, failed: Mapping[str, st
         out,
         results,
         metrics=metrics,
-        scored=_scored(results) if metrics else None,
+        scored=results.scored() if metrics else None,
         evaluation=MapEvaluation.read(out),
     )
     results.write(out)
@@ -68,26 +69,26 @@ def rewrite_results(out: Path, results: ResultsManifest, failed: Mapping[str, st
 
 
 def _metrics(results: ResultsManifest, scored: Scored, cohort: Cohort) -> Metrics:
-    target = results.target
-    performance = assess(target, scored, has_patients=cohort.has_patients)
-    slides = "slides, each out of fold" if all(scored.folds) else "labelled slides"
-    return Metrics(
-        summary=summary(target, scored, performance, slides),
-        warnings=[
-            *results.warnings,
-            *cohort.warnings,
-            *performance_warnings(target, scored, performance),
-        ],
-        performance=performance,
-        classification=class_details(scored, target.outputs, results.thresholds),
+    target, point, out_of_fold = results.target, results.operating_point, all(scored.folds)
+    metrics = Assessment(
+        target=target,
+        scored=scored,
+        cohort=cohort,
+        thresholds=results.thresholds,
+        operating_point=point,
+        which="{}, each out of fold" if out_of_fold else "labelled {}",
+        warnings=[*results.warnings, *cohort.warnings],
         failed={r.slide_id: r.warnings[0].message for r in results.slides if r.status == "failed"},
-        notes=[*cohort.notes, *cohort.left_over],
         methods=(
-            f"Slides were classified by the ensemble {results.model_key} on features of "
-            f"{results.encoder}. Its calibration and thresholds were frozen in training, and its "
-            f"own report has the settings. {INTERVALS} {performance.how_computed}"
+            f"Slides were scored by the ensemble {results.model_key} on features of "
+            f"{results.encoder}. Its calibration was frozen beforehand, and its own report has the "
+            f"settings. {INTERVALS}"
         ),
-    )
+    ).metrics()
+    if out_of_fold:
+        return metrics
+    shifted = threshold_warnings(target, scored, metrics.performance.slides, point)
+    return metrics.model_copy(update={"warnings": shifted + metrics.warnings})
 
 
 def _table_row(target: Target, row: Prediction) -> dict[str, Any]:
@@ -99,28 +100,9 @@ def _table_row(target: Target, row: Prediction) -> dict[str, Any]:
         "n_tiles": row.n_tiles,
         "fold": row.fold,
         "warnings": "; ".join(each.message for each in row.warnings),
-        "label": row.label,
+        **target.label_columns(row.label),
         "distance": row.distance,
     }
-
-
-def _scored(results: ResultsManifest) -> Scored | None:
-    rows = [row for row in results.predicted if row.label]
-    # If some slides were held out, only they count: the others were trained on by every member.
-    rows = [row for row in rows if row.fold] or rows
-    slides = [
-        ScoredSlide(
-            id=row.slide_id,
-            patient=row.patient_id or row.slide_id,
-            site=row.site,
-            fold=row.fold,
-            label=results.target.read_label(row.label),
-            values=row.probabilities,
-            thresholds=results.thresholds_of(row),
-        )
-        for row in rows
-    ]
-    return Scored.of(slides) if slides else None
 
 
 def _write_patients(path: Path, results: ResultsManifest) -> None:
@@ -135,11 +117,17 @@ def _write_patients(path: Path, results: ResultsManifest) -> None:
             "patient_id": patient,
             "n_slides": len(done),
             "n_failed": len(slides) - len(done),
-            "label": min(labels) if len(labels) == 1 else "",
+            **target.label_columns(min(labels) if len(labels) == 1 else ""),
         }
         if done:
             values = np.mean([row.probabilities for row in done], 0).tolist()
             cells |= target.columns(values, target.decide(values, results.thresholds_of(done[0])))
         rows.append(cells)
-    columns = ["patient_id", *target.columns([], ""), "n_slides", "n_failed", "label"]
+    columns = [
+        "patient_id",
+        *target.columns([], ""),
+        "n_slides",
+        "n_failed",
+        *target.label_columns(""),
+    ]
     write_csv(path, columns, rows)

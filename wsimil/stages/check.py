@@ -7,15 +7,16 @@ from typing import Unpack
 from wsimil import settings as groups
 from wsimil.cluster import allocation
 from wsimil.cohort.cohort import load_cohort
+from wsimil.cohort.labels import LabelRequest
 from wsimil.cohort.plan import split
 from wsimil.embedding.estimate import estimate_embedding
 from wsimil.errors import some
 from wsimil.jobs.masks import draw_contact_sheet
+from wsimil.jobs.models_to_run import columns_of, several_to_train
 from wsimil.keywords import CheckKeywords
 from wsimil.logs import log_warnings, report_failure
 from wsimil.outcome import Outcome
 from wsimil.settings import (
-    Labelling,
     PathLike,
     Resolution,
     Settings,
@@ -65,11 +66,14 @@ def check(
         log.info("Contact sheet: %s", page)
 
     planned = None
-    if labels:
-        cohort = load_cohort(Path(labels), checks, chosen[Labelling], chosen[Splitting].fold_column)
+    for column in columns_of(chosen, several_to_train(chosen)) if labels else ():
+        cohort = load_cohort(Path(labels or ""), checks, LabelRequest.for_training(column.chosen))
         cohort.log_reading()
-        estimates["classes"] = counts = cohort.class_counts()
-        log.info("Slides by class: %s.", some((f"{n} {name}" for name, n in counts.items()), 30))
+        if cohort.request.task == "classes":
+            estimates["classes"] = counts = cohort.class_counts()
+            log.info(
+                "Slides by class: %s.", some((f"{n} {name}" for name, n in counts.items()), 30)
+            )
         planned = split(cohort, chosen[Splitting], failed)
         planned.log_summary()
         log_warnings(planned.warnings)

@@ -15,7 +15,7 @@ from wsimil.outcome import Outcome
 from wsimil.outputs.results import ResultsManifest
 from wsimil.report.map_scores import write_map_scores
 from wsimil.report.results import rewrite_results
-from wsimil.settings import Annotating, Compute, PathLike, Settings, lists_settings
+from wsimil.settings import Annotating, Compute, PathLike, Settings, Trust, lists_settings
 from wsimil.slides.annotations import find_annotations, report_annotations
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ def evaluate(
     manifest = ResultsManifest.read(out)
     if not (truth or faithfulness):
         raise InputError("Give --truth FOLDER, --faithfulness, or both.")
-    jobs = drop_jobs(out, manifest) if faithfulness else {}
+    jobs = drop_jobs(out, manifest, trusted=chosen[Trust].trust_code) if faithfulness else {}
     with logged(out, "evaluate"):
         matches, drops, failed = None, None, dict[str, str]()
         if truth:

@@ -6,21 +6,20 @@ from pathlib import Path
 from typing import Unpack
 
 from wsimil import settings as groups
-from wsimil.cohort.cohort import load_cohort
 from wsimil.errors import InputError
 from wsimil.heatmaps.drawing import checked_drawing
 from wsimil.jobs.drawing import draw_slides
-from wsimil.jobs.model_input import bags_from_slides, bags_from_store
+from wsimil.jobs.model_input import bags_from_slides, bags_from_store, recipe_of
+from wsimil.jobs.models_to_run import columns_of, open_model, several_to_predict
 from wsimil.jobs.prediction import predict_bags
 from wsimil.jobs.prediction_plan import PredictionPlan
 from wsimil.keywords import PredictKeywords
 from wsimil.logs import logged, report_failure
 from wsimil.outcome import Outcome
 from wsimil.outputs.drawings import remove_result
-from wsimil.outputs.model import ModelManifest
-from wsimil.outputs.results import check_results_folder
+from wsimil.report.biomarkers import write_overview
 from wsimil.report.results import write_results
-from wsimil.settings import Compute, Drawing, Labelling, PathLike, Settings, lists_settings
+from wsimil.settings import Compute, Drawing, PathLike, Settings, lists_settings
 from wsimil.slides.find import Slides, Source, find_slides, slides_by_id
 from wsimil.store.store import Store
 
@@ -39,45 +38,42 @@ def predict(
     config: PathLike | None = None,
     **settings: Unpack[PredictKeywords],
 ) -> Outcome:
-    """Classify slide files, or the slides in a store, and write results and heatmaps to `out`.
+    """Predict slide files, or the slides in a store, and write results and heatmaps to `out`.
 
     With `labels`, also score the predictions at the model's frozen thresholds. Slides are tiled and
     embedded as the training slides were, into `store`, by default `out/store`. `slides` says where
     a store's slides are now. With `out_of_fold`, a training slide is predicted by the members that
-    never saw it.
+    never saw it. A folder of several models writes one folder of results for each.
     """
     chosen, out = Settings(groups.PREDICT, config, settings), Path(out).absolute()
-    manifest = ModelManifest.read(model := Path(model).absolute())
-    manifest.check_files(model)
-    checked_drawing(chosen[Drawing], manifest.classes)
+    several = several_to_predict(model := Path(model).absolute(), chosen)
+    if several:
+        several.check_folder(out, besides=model)
 
     places = [source] if isinstance(source, str | os.PathLike) else list(source)
     opened = Store(Path(places[0])) if len(places) == 1 and Store.exists(Path(places[0])) else None
     if opened and store:
         raise InputError("--store is for slides, and the source is a store already. Leave it out.")
     sources = [] if opened else find_slides(places)
-    ids = opened.known_ids() if opened else [each.id for each in sources]
-    check_results_folder(out, ids)
-    cohort = load_cohort(Path(labels), ids, chosen[Labelling]) if labels else None
-    if labels and cohort:
-        cohort.check_classes(manifest.classes, Path(labels))
-    moved = slides_by_id(slides)
+    ids, table = opened.known_ids() if opened else [s.id for s in sources], labels and Path(labels)
+    models = {
+        column.name: open_model(model, column, ids=ids, labels=table or None, out=out)
+        for column in columns_of(chosen, several)
+    }
+    moved, recipe = slides_by_id(slides), recipe_of([each.manifest for each in models.values()])
 
-    recipe = manifest.known_recipe
     if opened:
         features = bags_from_store(opened, recipe, chosen)
     else:
         into = Path(store or out / "store")
         features = bags_from_slides(sources, recipe, chosen, store=into, shared=bool(store))
-    planned = PredictionPlan(
-        model=model,
-        manifest=manifest,
-        features=features,
-        cohort=cohort,
-        out=out,
-        out_of_fold=out_of_fold,
-    )
-    return predict_planned(planned, chosen, moved=moved, heatmaps=heatmaps)
+    outcomes = {
+        name: predict_planned(
+            each.plan(features, out_of_fold=out_of_fold), chosen, moved=moved, heatmaps=heatmaps
+        )
+        for name, each in models.items()
+    }
+    return write_overview(out, several, outcomes, "Predictions") if several else outcomes[""]
 
 
 def predict_planned(

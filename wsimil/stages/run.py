@@ -8,17 +8,18 @@ from typing import Unpack
 
 from wsimil import settings as groups
 from wsimil.cluster.connect import shared
-from wsimil.cohort.plan import plan
 from wsimil.embedding.specs import choose_encoders
 from wsimil.errors import InputError, WsimilError, counted
 from wsimil.heatmaps.drawing import checked_drawing
 from wsimil.jobs.embedding import fill_store
+from wsimil.jobs.models_to_run import checked_plan, columns_of, several_to_train
 from wsimil.jobs.prediction_plan import PredictionPlan
 from wsimil.keywords import RunKeywords
 from wsimil.logs import log_warnings
 from wsimil.outcome import Outcome
 from wsimil.outputs.model import ModelManifest, check_model_folder
 from wsimil.outputs.results import check_results_folder
+from wsimil.report.biomarkers import write_overview
 from wsimil.settings import (
     Architecture,
     Compute,
@@ -58,14 +59,20 @@ def run(
 
     # Whatever can be refused is refused now, and not after hours of embedding.
     candidates(chosen[Architecture])
-    planned = plan(labels, ids, chosen)
-    checked_drawing(chosen[Drawing], planned.target.outputs)
-    check_model_folder(out / "model")
-    check_results_folder(out / "results", ids)
+    several = several_to_train(chosen)
+    columns = columns_of(chosen, several)
+    plans = [checked_plan(labels, column, ids=ids) for column in columns]
+    for column, planned in zip(columns, plans, strict=True):
+        checked_drawing(chosen[Drawing], planned.target.outputs)
+        check_model_folder(out / "model" / column.folder)
+        check_results_folder(out / "results" / column.folder, ids)
+    if several:
+        several.check_folder(out / "model")
+        several.check_folder(out / "results")
     encoder, *others = choose_encoders(chosen, out / "store")
     if others:
         raise InputError("`run` trains on one encoder. Choose it with --encoder.")
-    log_warnings(planned.warnings)
+    log_warnings(each for planned in plans for each in planned.warnings)
 
     with ExitStack() as stack:
         if chosen[Compute].slurm is not None:  # one wait in the queue serves all stages
@@ -80,14 +87,21 @@ def run(
             model = train_on(features, labels, out / "model", chosen)
         except InputError as error:  # work has been done, so this is no longer mere bad usage
             raise WsimilError(str(error)) from None
-        prediction = PredictionPlan(
-            model=model.path,
-            manifest=ModelManifest.read(model.path),
-            features=features,
-            cohort=planned.cohort,
-            out=out / "results",
-            out_of_fold=True,
-        )
-        results = predict_planned(prediction, chosen, moved={}, heatmaps=True)
+        outcomes = {}
+        for column, planned in zip(columns, plans, strict=True):
+            prediction = PredictionPlan(
+                model=model.path / column.folder,
+                manifest=ModelManifest.read(model.path / column.folder),
+                features=features,
+                cohort=planned.cohort,
+                out=out / "results" / column.folder,
+                out_of_fold=True,
+            )
+            outcomes[column.name] = predict_planned(prediction, chosen, moved={}, heatmaps=True)
+    results = (
+        write_overview(out / "results", several, outcomes, "Predictions")
+        if several
+        else outcomes[""]
+    )
     failed = results.failed | model.failed | stored.failed
     return replace(results, path=out, failed=failed, metrics=model.metrics, report=model.report)

@@ -7,31 +7,34 @@ from typing import Unpack
 
 from wsimil import settings as groups
 from wsimil.cluster.connect import shared
-from wsimil.cohort.plan import plan, split
+from wsimil.cohort.plan import split
 from wsimil.errors import some
+from wsimil.jobs.models_to_run import checked_plan, columns_of, several_to_train
 from wsimil.jobs.training import check_memory, measure_training_slides, read_moments, train_and_test
 from wsimil.jobs.variations import measure_shifts
 from wsimil.keywords import TrainKeywords
 from wsimil.logs import log_warnings, logged
 from wsimil.outcome import Outcome
 from wsimil.outputs.model import check_model_folder, is_finished, locked_for_training
+from wsimil.report.biomarkers import write_overview
 from wsimil.report.model import Study, model_outcome, work_warnings, write_model
 from wsimil.settings import (
     Architecture,
     Compute,
     Features,
-    Fitting,
+    OperatingPoint,
     PathLike,
     Settings,
-    Splitting,
     lists_settings,
 )
 from wsimil.store.bag_set import BagSet
 from wsimil.store.store import Store
-from wsimil.training.candidates import candidates
+from wsimil.training.candidates import candidates, fitting_for
 from wsimil.training.cross_validation import CrossValidation
 
 log = logging.getLogger(__name__)
+
+_MANY_TASKS = 1024
 
 
 @lists_settings(groups.TRAIN)
@@ -43,9 +46,10 @@ def train(
     config: PathLike | None = None,
     **settings: Unpack[TrainKeywords],
 ) -> Outcome:
-    """Cross-validate a classifier on a store's features, and save it in `out` with its report.
+    """Cross-validate a model on a store's features, and save it in `out` with its report.
 
-    The outcome's table holds the out-of-fold predictions.
+    The outcome's table holds the out-of-fold predictions. With several label columns, each gets a
+    model in `out/<column>`, and the report is their overview.
     """
     chosen, opened = Settings(groups.TRAIN, config, settings), Store(Path(store))
     features = BagSet.open(opened, opened.encoder(chosen[Features].encoder), opened.known_ids())
@@ -53,27 +57,44 @@ def train(
 
 
 def train_on(features: BagSet, labels: Path, out: Path, chosen: Settings) -> Outcome:
-    """Train on some of a store's slides, unless `out` has that model already."""
-    work = CrossValidation(
-        candidates=candidates(chosen[Architecture]),
-        features=features,
-        plan=plan(labels, features.ids, chosen, features.failed),
-        out=out,
-        fitting=chosen[Fitting],
-        splitting=chosen[Splitting],
-    )
-    check_model_folder(out)
+    """Train a model for each label column, on some of a store's slides."""
+    several = several_to_train(chosen)
+    if several:
+        several.check_folder(out)
+    works = {
+        column.name: CrossValidation(
+            candidates=candidates(chosen[Architecture]),
+            features=features,
+            plan=checked_plan(labels, column, ids=features.ids, lost=features.failed),
+            out=out / column.folder,
+            fitting=fitting_for(chosen),
+            operating_point=chosen[OperatingPoint],
+        )
+        for column in columns_of(chosen, several)
+    }
+    for work in works.values():
+        check_model_folder(work.out)
+    if not several:
+        return _train(works[""], chosen[Compute])
+    with shared(chosen[Compute], "model", _MANY_TASKS) as compute:
+        outcomes = {name: _train(work, compute) for name, work in works.items()}
+    return write_overview(out, several, outcomes, "Cross-validation")
+
+
+def _train(work: CrossValidation, compute: Compute) -> Outcome:
+    """Train one model, unless its folder has it already."""
+    out, features = work.out, work.features
     with logged(out, "train"), locked_for_training(out):
         work.plan.cohort.log_reading()
         if work.fitting.colour_invariance:
-            shifts, failed = measure_shifts(features, list(work.training_slides), chosen[Compute])
+            shifts, failed = measure_shifts(features, list(work.training_slides), compute)
             work = replace(work, shifts=shifts, unshifted=failed)
         warnings = work_warnings(work)
         log_warnings(warnings)
         if is_finished(out, work.report_key(warnings)):
             log.info("%s is already trained on these slides with these settings.", out)
         else:
-            write_model(_cross_validate(work, chosen[Compute]))
+            write_model(_cross_validate(work, compute))
         return model_outcome(out, already_logged=warnings)
 
 

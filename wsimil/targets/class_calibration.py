@@ -34,7 +34,7 @@ def calibrate_logits(logits: Floats, labels: Labels) -> Calibration:
     return Calibration(
         scale=float(theta[0]),
         shift=(theta[1:] - theta[1:].mean()).tolist(),
-        thresholds=targets.mean(0).round(12).tolist(),
+        priors=targets.mean(0).round(12).tolist(),
         losses=losses(theta),
     )
 
@@ -47,6 +47,6 @@ def threshold_probabilities(outputs: Floats, labels: Labels) -> Calibration:
     return Calibration(
         scale=1.0,
         shift=[0.0] * outputs.shape[1],
-        thresholds=np.mean(class_means, 0).tolist(),
+        priors=np.mean(class_means, 0).tolist(),
         losses=None,
     )

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsimil.arrays import Floats
-from wsimil.targets.scored import Labels, Scored
+from wsimil.targets.scored import Flags, Labels, Scored
 
 _BINS = 10
 
@@ -20,13 +20,13 @@ def predicted(probabilities: Floats, thresholds: Floats) -> Labels:
 def comparable_probabilities(scored: Scored) -> Floats:
     """Return probabilities that can be ranked across folds.
 
-    A fold's threshold is the prior that it was calibrated with. A fold whose test cases are mostly
+    Each fold was calibrated with a prior of its own. A fold whose test cases are mostly
     positive was trained mostly on negatives, so pooling raw probabilities ranks pure noise well
     below 0.5. By Bayes' rule, this gives all folds the same prior.
     """
-    if (scored.thresholds == scored.thresholds[0]).all():
+    if (scored.priors == scored.priors[0]).all():
         return scored.values
-    rescaled = scored.values * scored.thresholds.mean(0) / scored.thresholds
+    rescaled = scored.values * scored.priors.mean(0) / scored.priors
     # Rounding keeps ties, such as those of a baseline that can only predict its prior.
     return np.asarray(rescaled / rescaled.sum(1, keepdims=True)).round(12)
 
@@ -58,7 +58,19 @@ def figures(scored: Scored, weights: Floats, only: int | None = None) -> dict[st
             "balanced_accuracy": np.mean(recalls, 0) if len(recalls) > 1 else auc,
             "sensitivity": np.mean([rate(chosen == c, labels == c) for c in classes], 0),
             "specificity": np.mean([rate(chosen != c, labels != c) for c in classes], 0),
+            "ppv": np.mean([rate(labels == c, chosen == c) for c in classes], 0),
+            "npv": np.mean([rate(labels != c, chosen != c) for c in classes], 0),
         }
+
+
+def proportions(scored: Scored, only: int | None = None) -> dict[str, Flags | None]:
+    """Return the cases that each proportion is taken of, or None for a mean over classes."""
+    classes = evaluated_classes(scored) if only is None else [only]
+    labelled = scored.labels == classes[0]
+    chosen = predicted(scored.values, scored.thresholds) == classes[0]
+    among = {"sensitivity": labelled, "specificity": ~labelled, "ppv": chosen, "npv": ~chosen}
+    own = {name: cases if len(classes) == 1 else None for name, cases in among.items()}
+    return own | {"balanced_accuracy": None}
 
 
 def _ranking(score: Floats, positive: NDArray[np.bool_], weights: Floats) -> tuple[Floats, Floats]:

@@ -8,18 +8,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from wsimil.arrays import Floats
+from wsimil.arrays import Floats, Texts
 from wsimil.errors import counted
+from wsimil.settings import TaskName
 from wsimil.targets import class_figures
+from wsimil.targets.chance import chance_warnings
 from wsimil.targets.class_calibration import calibrate_logits, threshold_probabilities
-from wsimil.targets.scored import Figures, Labels, Scored
+from wsimil.targets.scored import Figures, Flags, Labels, Scored
 from wsimil.targets.target import Calibration
 from wsimil.warning import WarningKind, WarningRecord, warning
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from wsimil.models.bag_model import BagModel
+    from wsimil.models.bag_model import BagModel, BagOutputs
 
 _FEW_PATIENTS = 20
 _CONSTANT_WITHIN = 0.01
@@ -29,6 +31,8 @@ _TITLES = {
     "balanced_accuracy": "Balanced accuracy",
     "sensitivity": "Sensitivity",
     "specificity": "Specificity",
+    "ppv": "PPV",
+    "npv": "NPV",
 }
 
 
@@ -39,6 +43,10 @@ class Classes:
     names: list[str]
 
     @property
+    def task(self) -> TaskName:
+        return "classes"
+
+    @property
     def outputs(self) -> list[str]:
         return self.names
 
@@ -46,8 +54,10 @@ class Classes:
     def strata(self) -> list[str]:
         return self.names
 
-    def describe(self) -> str:
-        return f"The positive class is {self.names[1]}." if len(self.names) == 2 else ""
+    def describe(self, labels: Labels) -> str:
+        sizes = ", ".join(f"{(labels == c).sum()} {name}" for c, name in enumerate(self.names))
+        positive = f" The positive class is {self.names[1]}." if len(self.names) == 2 else ""
+        return f"{sizes}.{positive}"
 
     def read_label(self, text: str) -> int:
         return self.names.index(text)
@@ -55,24 +65,49 @@ class Classes:
     def label_text(self, label: int) -> str:
         return self.names[label]
 
-    def stratum(self, label: int) -> int:
-        return label
+    def label_columns(self, text: str) -> dict[str, Any]:
+        return {"label": text}
+
+    def stratify(self, labels: Labels) -> list[int]:
+        return [int(label) for label in labels]
+
+    def training_labels(self, labels: Labels, among: Sequence[int]) -> Labels:
+        return labels
 
     def case_weights(self, labels: "Tensor", among: Sequence[int]) -> "Tensor":
         """Give every class the same total weight."""
         counts = labels[list(among)].bincount(minlength=len(self.names))
         return (len(among) / ((counts > 0).sum() * counts.clamp(min=1)))[labels]
 
-    def loss(self, model: "BagModel", outputs: "Tensor", labels: "Tensor") -> "Tensor":
-        return model.class_loss(outputs, labels)
+    def loss(self, model: "BagModel", result: "BagOutputs", labels: "Tensor") -> "Tensor":
+        return model.classification_loss(result, labels)
 
     def validation_loss(self, model: "BagModel", outputs: "Tensor", labels: "Tensor") -> "Tensor":
         """Return the cross-entropy of the probabilities, which every network has."""
         of_label = model.probabilities(outputs).gather(1, labels[:, None])[:, 0]
         return -of_label.clamp(min=1e-7).log()
 
+    def linear_loss(self, outputs: Floats, labels: Labels) -> tuple[float, Floats]:
+        """Return the cross-entropy."""
+        probabilities, truth = self.values(outputs), np.eye(len(self.names))[labels]
+        return float(-(truth * np.log(probabilities + 1e-300)).sum()), probabilities - truth
+
     def calibrate(self, outputs: Floats, labels: Labels, *, linear: bool) -> Calibration:
         return (calibrate_logits if linear else threshold_probabilities)(outputs, labels)
+
+    def group_values(self, groups: Texts, labels: Labels, others: Texts) -> Floats:
+        """Return each group's class frequencies, shrunk towards the overall ones."""
+        truth = np.eye(len(self.names))[labels]
+        counts = (others[:, None] == groups) @ truth + truth.mean(0)
+        return np.asarray(counts / counts.sum(1, keepdims=True))
+
+    def values(self, outputs: Floats) -> Floats:
+        odds = np.exp(outputs - outputs.max(1, keepdims=True))
+        return np.asarray(odds / odds.sum(1, keepdims=True))
+
+    def outputs_of(self, values: Floats) -> Floats:
+        logits = np.log(values.clip(min=1e-30))
+        return np.asarray(logits - logits.mean(1, keepdims=True))
 
     def decide(self, values: Sequence[float] | Floats, thresholds: Sequence[float]) -> str:
         return self.names[int(class_figures.predicted(np.array(values), np.array(thresholds)))]
@@ -89,20 +124,24 @@ class Classes:
     def figure_titles(self) -> Mapping[str, str]:
         return _TITLES
 
+    @property
+    def chance(self) -> float:
+        return 0.5
+
+    def units(self, scored: Scored) -> Scored:
+        return scored
+
     def figures(self, scored: Scored, weights: Floats) -> dict[str, Floats]:
         return class_figures.figures(scored, weights)
 
+    def proportions(self, scored: Scored) -> dict[str, Flags | None]:
+        return class_figures.proportions(scored)
+
     def warnings(self, scored: Scored, figures: Figures) -> list[WarningRecord]:
-        found = []
+        found = chance_warnings(self, figures)
         if (auc := figures["auc"]) is None:
             message = "The scored slides are all of one class, so there is no AUC."
             found.append(warning(WarningKind.FEW_PATIENTS, message))
-        elif auc.low <= 0.5:
-            message = (
-                "As far as these slides show, nothing was learned: the AUC's interval does not lie "
-                "above 0.5, which is what guessing gives."
-            )
-            found.append(warning(WarningKind.NOTHING_LEARNED, message))
         counts = Counter(c for _, c in set(zip(scored.patients, scored.labels, strict=True)))
         few = [
             f"{counts[c]} for {n}" for c, n in enumerate(self.names) if counts[c] < _FEW_PATIENTS
@@ -110,11 +149,10 @@ class Classes:
         if few:
             message = f"There are few patients ({', '.join(few)}), so the metrics are imprecise."
             found.append(warning(WarningKind.FEW_PATIENTS, message))
-        bounded = {name: figures[name.lower()] for name in ("AUC", "sensitivity", "specificity")}
-        if perfect := [name for name, figure in bounded.items() if figure and figure.low == 1]:
+        if auc and auc.low == 1:
             message = (
-                "A bootstrap cannot show the uncertainty of a perfect score, so the true value "
-                f"may lie below these intervals: {', '.join(perfect)}."
+                "A bootstrap cannot show the uncertainty of a perfect score, so the true AUC may "
+                "lie below its interval."
             )
             found.append(warning(WarningKind.INTERVAL_TOO_NARROW, message))
         if constant := [name for name, fold in scored.by_fold().items() if _is_constant(fold)]:
@@ -131,7 +169,7 @@ class Classes:
         if not (auc and balanced and sensitivity and specificity):
             correct = class_figures.predicted(scored.values, scored.thresholds) == scored.labels
             return f"has an accuracy of {correct.mean():.0%}."
-        words = f"has an AUC of {auc.value:.3f} (95 % interval {auc.low:.3f} to {auc.high:.3f})."
+        words = f"has an AUC of {auc.in_words()}."
         if len(self.names) > 2:
             return f"{words} Balanced accuracy is {balanced.value:.0%}."
         return (
@@ -150,6 +188,12 @@ class Classes:
             "are first rescaled to the folds' mean class balance."
         )
 
+    def how_it_is_trained(self) -> str:
+        return (
+            "The loss was class-balanced. A scale and a shift of the logits were fitted on the "
+            "validation cases by Platt's method."
+        )
+
 
 @dataclass(frozen=True)
 class OneAgainstRest(Classes):
@@ -159,6 +203,9 @@ class OneAgainstRest(Classes):
 
     def figures(self, scored: Scored, weights: Floats) -> dict[str, Floats]:
         return class_figures.figures(scored, weights, only=self.index)
+
+    def proportions(self, scored: Scored) -> dict[str, Flags | None]:
+        return class_figures.proportions(scored, only=self.index)
 
 
 def _is_constant(fold: Scored) -> bool:

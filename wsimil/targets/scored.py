@@ -1,7 +1,8 @@
 """Predictions beside their labels, and the figures that are computed from them."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from wsimil.files import Record
 
 Labels = NDArray[Any]
 """One label for each case, along the first axis."""
+Flags = NDArray[np.bool_]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +28,8 @@ class ScoredSlide:
     label: Any
     values: Sequence[float] | Floats
     thresholds: Sequence[float]
+    priors: Sequence[float] | None = None
+    """By default, the thresholds."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +46,8 @@ class Scored:
     """(N, C). For classes, the probabilities."""
     thresholds: Floats
     """The thresholds of the members that made each prediction."""
+    priors: Floats
+    """What those members predict for a case of which nothing is known."""
 
     @classmethod
     def of(cls, slides: Iterable[ScoredSlide]) -> Self:
@@ -55,6 +61,7 @@ class Scored:
             labels=np.array([row.label for row in rows]),
             values=np.array([row.values for row in rows]),
             thresholds=np.array([row.thresholds for row in rows]),
+            priors=np.array([row.priors or row.thresholds for row in rows]),
         )
 
     def __getitem__(self, rows: NDArray[Any]) -> "Scored":
@@ -70,6 +77,16 @@ class Scored:
         names = sorted(set(self.folds.tolist()) - {""}, key=lambda name: (len(name), name))
         return {name: self[self.folds == name] for name in names}
 
+    def by_patient(self) -> "Scored":
+        """Average each patient's slides. A patient whose slides differ in label has no row."""
+        rows = defaultdict(list)
+        for row, key in enumerate(zip(self.patients, self.folds, strict=True)):
+            rows[key].append(row)
+        agreeing = [own for own in rows.values() if (self.labels[own] == self.labels[own[0]]).all()]
+        first = self[np.array([own[0] for own in agreeing], int)]
+        means = np.array([self.values[own].mean(0) for own in agreeing])
+        return replace(first, ids=first.patients, values=means)
+
 
 class Interval(Record):
     """A figure, with its 95 % confidence interval."""
@@ -77,6 +94,9 @@ class Interval(Record):
     value: float
     low: float
     high: float
+
+    def in_words(self, form: str = ".3f") -> str:
+        return f"{self.value:{form}} (95 % interval {self.low:{form}} to {self.high:{form}})"
 
 
 class Figures(Record):
@@ -90,4 +110,4 @@ class Figures(Record):
 
     def __getitem__(self, name: str) -> Interval | None:
         """Return a figure, or None if these slides do not define it."""
-        return self.__pydantic_extra__[name]
+        return self.__pydantic_extra__.get(name)

@@ -4,17 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
-from wsimil.arrays import Floats
-from wsimil.targets.scored import Figures, Labels, Scored
+from wsimil.arrays import Floats, Texts
+from wsimil.settings import TaskName
+from wsimil.targets.scored import Figures, Flags, Labels, Scored
 from wsimil.warning import WarningRecord
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from wsimil.models.bag_model import BagModel
+    from wsimil.models.bag_model import BagModel, BagOutputs
 
 Label = Any
-"""A case's label as numbers, in the form that its target chooses. For classes it is an index."""
+"""A case's label as numbers: a class's index, a value, or a time with its event."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,8 +24,8 @@ class Calibration:
 
     scale: float
     shift: list[float]
-    thresholds: list[float]
-    """What `Target.decide` compares a prediction with."""
+    priors: list[float]
+    """The prediction for a case of which nothing is known. It is the default threshold."""
     losses: Floats | None
     """Each validation case's loss after calibration, if the outputs could be calibrated."""
 
@@ -33,8 +34,11 @@ class Target(Protocol):
     """What is predicted, and all that depends on it.
 
     A model gives `outputs`, which become `values` for people to read: for classes, these are
-    logits and probabilities. A `decision` is the word in the column `prediction`.
+    logits and probabilities. A `decision` puts the values into a word or two.
     """
+
+    @property
+    def task(self) -> TaskName: ...
 
     # Labels and folds
 
@@ -46,33 +50,51 @@ class Target(Protocol):
     def strata(self) -> list[str]:
         """The names of the groups by which the folds are stratified."""
 
-    def describe(self) -> str:
-        """Return what the log should say of this target, besides the size of each stratum."""
+    def describe(self, labels: Labels) -> str:
+        """Return what the log should say of a cohort's labels."""
 
     def read_label(self, text: str) -> Label:
-        """Return the label in a table's cell. Raises `ValueError` if it is not one."""
+        """Return the label that some text from `label_text`, or from a cohort, stands for."""
 
     def label_text(self, label: Label) -> str:
-        """Return a label as it is written in tables."""
+        """Return a label in words."""
 
-    def stratum(self, label: Label) -> int:
-        """Return the index of a label's group in `strata`."""
+    def label_columns(self, text: str) -> dict[str, Any]:
+        """Return a label's cells in `predictions.csv`. An unlabelled slide's text is empty."""
+
+    def stratify(self, labels: Labels) -> list[int]:
+        """Return each label's index in `strata`. It may depend on the other labels."""
 
     # Training
+
+    def training_labels(self, labels: Labels, among: Sequence[int]) -> Labels:
+        """Put all labels on the scale of the loss, which is fitted to the cases `among` alone."""
 
     def case_weights(self, labels: "Tensor", among: Sequence[int]) -> "Tensor":
         """Return every case's weight in the loss, for training on the cases `among`."""
 
-    def loss(self, model: "BagModel", outputs: "Tensor", labels: "Tensor") -> "Tensor":
-        """Return each bag's training loss, (B,), from outputs (B, heads, C)."""
+    def loss(self, model: "BagModel", result: "BagOutputs", labels: "Tensor") -> "Tensor":
+        """Return each bag's training loss, (B,)."""
 
     def validation_loss(self, model: "BagModel", outputs: "Tensor", labels: "Tensor") -> "Tensor":
-        """Return each bag's loss for early stopping, (B,)."""
+        """Return each bag's loss for early stopping, (B,), from outputs (B, heads, C)."""
+
+    def linear_loss(self, outputs: Floats, labels: Labels) -> tuple[float, Floats]:
+        """Return a linear model's summed loss for `training_labels`, and its gradient, (N, C)."""
 
     def calibrate(self, outputs: Floats, labels: Labels, *, linear: bool) -> Calibration:
-        """Fit the calibration and thresholds to validation cases. See `BagModel.linear`."""
+        """Fit the calibration to validation cases. See `BagModel.linear`."""
+
+    def group_values(self, groups: Texts, labels: Labels, others: Texts) -> Floats:
+        """Predict cases of the groups `others` from the labels of the same group alone."""
 
     # Predictions
+
+    def values(self, outputs: Floats) -> Floats:
+        """Turn calibrated outputs, (N, C), into values."""
+
+    def outputs_of(self, values: Floats) -> Floats:
+        """Turn values back into outputs."""
 
     def decide(self, values: Sequence[float] | Floats, thresholds: Sequence[float]) -> str:
         """Return the decision for one prediction."""
@@ -89,8 +111,18 @@ class Target(Protocol):
     def figure_titles(self) -> Mapping[str, str]:
         """The title of each figure, by its name. The first one is the headline."""
 
+    @property
+    def chance(self) -> float:
+        """The headline figure of guessing."""
+
+    def units(self, scored: Scored) -> Scored:
+        """Return the rows that the figures count: slides, or patients."""
+
     def figures(self, scored: Scored, weights: Floats) -> dict[str, Floats]:
         """Return each figure for each row of case weights, or NaN where it is undefined."""
+
+    def proportions(self, scored: Scored) -> dict[str, Flags | None]:
+        """Return the cases that each proportion is taken of. For a mean of several, None."""
 
     def warnings(self, scored: Scored, figures: Figures) -> list[WarningRecord]:
         """Return the warnings that these predictions and their figures call for."""
@@ -100,3 +132,6 @@ class Target(Protocol):
 
     def how_figures_are_computed(self, scored: Scored) -> str:
         """Explain the headline figure for a report."""
+
+    def how_it_is_trained(self) -> str:
+        """Describe the loss and the calibration for a manuscript."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wsimil.arrays import Floats
+from wsimil.models.registry import LINEAR
 from wsimil.targets.scored import Labels
 from wsimil.targets.target import Calibration, Target
 
@@ -22,6 +23,8 @@ class Blend:
     calibration: Calibration
     losses: dict[str, float]
     """Each candidate's validation loss, after its own calibration."""
+    validation_outputs: Floats
+    """The calibrated outputs for the validation cases."""
 
 
 def blend(
@@ -36,16 +39,24 @@ def blend(
     losses = {name: fit.losses for name, fit in fits.items() if fit.losses is not None}
     if not losses:  # a network without logits is never blended with another
         ((name, fit),) = fits.items()
-        return Blend(weights={name: 1.0}, calibration=fit, losses={})
+        own = target.outputs_of(outputs[name].clip(min=1e-7))
+        return Blend(weights={name: 1.0}, calibration=fit, losses={}, validation_outputs=own)
     best = min(losses.values(), key=np.mean)
     scales = {
         name: fits[name].scale for name, loss in losses.items() if not _clearly_worse(loss, best)
     }
+    if LINEAR in scales and len(scales) > 1:
+        if losses[LINEAR].mean() > DROPPED_ABOVE * best.mean():  # it would blur the heatmaps
+            del scales[LINEAR]
+        else:  # the networks resemble each other, and together count as much as it does
+            scales[LINEAR] *= len(scales) - 1
     weights = {name: scale / sum(scales.values()) for name, scale in scales.items()}
     mixed = np.sum([weight * outputs[name] for name, weight in weights.items()], axis=0)
+    calibration = target.calibrate(mixed, labels, linear=True)
     return Blend(
         weights=weights,
-        calibration=target.calibrate(mixed, labels, linear=True),
+        calibration=calibration,
+        validation_outputs=calibration.scale * mixed + calibration.shift,
         losses={name: float(loss.mean()) for name, loss in losses.items()},
     )
 

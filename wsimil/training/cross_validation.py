@@ -8,18 +8,21 @@ from typing import Any
 
 import numpy as np
 
+from wsimil.cohort.cohort import stratified
 from wsimil.cohort.plan import Plan
 from wsimil.cohort.splits import Fold
 from wsimil.errors import WsimilError
+from wsimil.models.bag_model import BagModel
 from wsimil.outputs import keys
 from wsimil.outputs.distribution import TrainingDistribution
 from wsimil.outputs.members import member_notes
 from wsimil.outputs.model import FoldRecord, MemberRecord, ModelManifest, TrainingSlide
 from wsimil.recipe import Recipe
-from wsimil.settings import Fitting, Splitting
+from wsimil.settings import Fitting, OperatingPoint, Splitting
 from wsimil.store.bag_set import BagSet
 from wsimil.store.moments import Moments
 from wsimil.store.shifts import FeatureShifts
+from wsimil.targets.operating_point import mean_on_logit_scale, thresholds_at
 from wsimil.targets.scored import Labels
 from wsimil.training.blending import Blend, blend, by_case
 from wsimil.training.candidates import Candidate
@@ -50,10 +53,11 @@ class TrainedFold:
     curves: list[LearningCurve]
     dropped: list[str]
     """The candidates that were far behind after a few epochs, and were trained no further."""
+    thresholds: list[float]
 
     @property
-    def thresholds(self) -> list[float]:
-        return self.blend.calibration.thresholds
+    def priors(self) -> list[float]:
+        return self.blend.calibration.priors
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,11 +69,20 @@ class CrossValidation:
     out: Path
     candidates: dict[str, Candidate]
     fitting: Fitting
-    splitting: Splitting
+    operating_point: OperatingPoint
     shifts: Mapping[str, FeatureShifts] = field(default_factory=dict)
     """How the features of some slides move when their tiles are changed."""
     unshifted: Mapping[str, str] = field(default_factory=dict)
     """Why that could not be found for other slides."""
+
+    @property
+    def splitting(self) -> Splitting:
+        return self.plan.splitting
+
+    @property
+    def networks(self) -> dict[str, Candidate]:
+        """The candidates that are trained by gradient steps."""
+        return {name: each for name, each in self.candidates.items() if not each.is_ridge}
 
     @cached_property
     def key(self) -> str:
@@ -103,7 +116,9 @@ class CrossValidation:
 
     def report_key(self, warnings: Sequence[WarningRecord]) -> str:
         """Return the key of this model with a report that has these warnings."""
-        return keys.report_key(self.key, self.plan, self.recipe, warnings)
+        return keys.report_key(
+            self.key, self.plan, recipe=self.recipe, warnings=warnings, point=self.operating_point
+        )
 
     def case_moments(self, moments: Mapping[str, Moments]) -> list[Moments]:
         """Pool the slides' feature moments by case."""
@@ -122,24 +137,27 @@ class CrossValidation:
     @cached_property
     def costs(self) -> list[FoldCost]:
         """Each fold's time and memory, and whether it trains on short lists."""
-        candidates = self.candidates.values()
+        candidates = self.networks.values()
         whole = self.fitting.whole_bags or self.fitting.sample_tiles is not None
+        layers = (each.options.get("widths", USUAL_LAYERS) for each in candidates)
         return fold_costs(
             self.plan.folds,
             self.sizes,
             strata=len(self.plan.target.strata),
             width=self.features.encoder.width,
-            layers=max((each.options.get("widths", USUAL_LAYERS) for each in candidates), key=sum),
+            layers=max(layers, key=sum, default=()),
             epochs=self.fitting.epochs,
-            whole_bags=whole or not all(each.short_lists for each in candidates),
+            whole_bags=whole or not candidates or not all(each.short_lists for each in candidates),
         )
 
     def cases(self, indices: Iterable[int]) -> Cases:
         """Return some cases, in a form that can be handed to a worker."""
+        indices = list(indices)
+        cases = stratified([self.plan.cases[index] for index in indices], self.plan.target)
         return Cases(
             store=self.features.store,
             encoder=self.features.encoder.name,
-            by_index={index: self.plan.cases[index] for index in indices},
+            by_index=dict(zip(indices, cases, strict=True)),
         )
 
     @property
@@ -166,14 +184,14 @@ class CrossValidation:
 
     def contenders(self, fold: int) -> list[str]:
         """Return a fold's candidates, but for those that a saved member records as dropped."""
-        files = (self.out / self.member_file(m) for m in self.members(fold, self.candidates))
+        files = (self.out / self.member_file(m) for m in self.members(fold, self.networks))
         dropped = next(filter(None, map(member_notes, files)), {}).get("dropped", [])
         return [name for name in self.candidates if name not in dropped]
 
     def validation(self, fold: int) -> tuple[list[int], Labels]:
         """Return the cases that any member of a fold validates on, and their labels."""
-        cases = sorted({index for _, val in self.plan.folds[fold].members for index in val})
-        return cases, np.array([self.plan.cases[index].label for index in cases])
+        cases = self.plan.folds[fold].validated
+        return cases, self.plan.labels[cases]
 
     def blend_folds(self) -> list[TrainedFold]:
         """Choose and calibrate each fold's ensemble, once all members are trained."""
@@ -189,20 +207,29 @@ class CrossValidation:
         cases, bags = self.plan.cases, self.features.bags
         means = np.array([moments[slide].mean for slide in self.training_slides])
         distribution = TrainingDistribution.of(means)
+        thresholds = [each.thresholds for each in trained]
         return ModelManifest(
             key=self.key,
             report_key=self.report_key(warnings),
+            task=self.plan.target.task,
+            label_columns=self.plan.cohort.label_columns,
             classes=self.plan.target.outputs,
-            thresholds=np.mean([each.thresholds for each in trained], 0).tolist(),
+            thresholds=mean_on_logit_scale(thresholds)
+            if self.operating_point.asked
+            else np.mean(thresholds, 0).tolist(),
+            operating_point=self.operating_point,
             tiling=self.recipe.tiling,
             encoder=self.features.encoder,
             recipe=self.recipe,
+            exact_evidence=all(model.additive for model in self._models),
+            linear=all(model.linear for model in self._models),
             bag=self.splitting.bag,
             members=[member for each in trained for member in each.members],
             folds={
                 each.fold.name: FoldRecord(
                     held_out=[slide for index in each.fold.test for slide in cases[index].slides],
                     thresholds=each.thresholds,
+                    priors=each.priors,
                 )
                 for each in trained
             },
@@ -218,6 +245,12 @@ class CrossValidation:
             familiar_spread=distribution.spread.tolist(),
             familiar_limit=distribution.limit,
         )
+
+    @cached_property
+    def _models(self) -> list[BagModel]:
+        """An untrained model of each candidate, to ask for its properties."""
+        sizes = self.features.encoder.width, len(self.plan.target.outputs)
+        return [candidate.make(*sizes) for candidate in self.candidates.values()]
 
     def _notes(self, file: str) -> dict[str, Any]:
         if (notes := member_notes(self.out / file)) is None:
@@ -235,11 +268,12 @@ class CrossValidation:
             for file, each in notes.items()
         }
         val, labels = self.validation(number)
+        target = self.plan.target
         chosen = blend(
-            self.plan.target,
+            target,
             {name: by_case((outputs[file] for file in files[name]), val) for name in files},
             labels,
-            linear=all(candidate.linear for candidate in self.candidates.values()),
+            linear=all(model.linear for model in self._models),
         )
         kept = [(name, file) for name in chosen.weights for file in files[name]]
         members = [
@@ -263,6 +297,18 @@ class CrossValidation:
                 kept_epoch=notes[file]["epoch"],
             )
             for name, file in kept
+            if name in self.networks
         ]
+        thresholds = chosen.calibration.priors
+        if self.operating_point.asked:
+            probabilities = target.values(chosen.validation_outputs)
+            thresholds = thresholds_at(self.operating_point, probabilities, labels)
         dropped = [name for name in self.candidates if name not in files]
-        return TrainedFold(fold=fold, blend=chosen, members=members, curves=curves, dropped=dropped)
+        return TrainedFold(
+            fold=fold,
+            blend=chosen,
+            members=members,
+            curves=curves,
+            dropped=dropped,
+            thresholds=thresholds,
+        )

@@ -13,7 +13,8 @@ from torch.nn.utils.rnn import pad_sequence
 from wsimil.errors import WsimilError
 from wsimil.models.bag_model import BagModel, BagOutputs
 from wsimil.settings import Fitting
-from wsimil.targets.target import Label, Target
+from wsimil.targets.scored import Labels
+from wsimil.targets.target import Target
 from wsimil.training.candidates import Candidate
 from wsimil.training.feeding import Feeder, Tiles, upload
 from wsimil.training.noise import Noise
@@ -79,10 +80,11 @@ class Trainer:
         candidate: Candidate,
         feeder: Feeder,
         target: Target,
-        labels: Sequence[Label],
+        labels: Labels,
         fitting: Fitting,
         seed: int,
     ) -> None:
+        """`labels` are on the scale of the loss: see `Target.training_labels`."""
         torch.manual_seed(seed)
         self.rng, self.history = np.random.default_rng(seed), History()
         self._feeder, self._target, self._fitting = feeder, target, fitting
@@ -141,8 +143,8 @@ class Trainer:
             noisy = [Tiles(self._noise(rows, self.rng), weights) for rows, weights in drawn]
             index = upload(np.array(step), device)
             result = run_step(self.network, noisy)
-            losses = self._target.loss(self.network, result.outputs, self._labels[index])
-            loss = (losses + result.extra_loss) @ case_weights[index]
+            losses = self._target.loss(self.network, result, self._labels[index])
+            loss = losses @ case_weights[index]
             self._optimiser.zero_grad()
             (loss / most).backward()
             self._optimiser.step()
@@ -152,6 +154,8 @@ class Trainer:
                 torch._foreach_lerp_(self._averages, self._weights, rate)
             total += loss.detach()
             tick()
+        for own, averaged in zip(self.network.buffers(), self.average.buffers(), strict=True):
+            averaged.copy_(own)
         return float(total) / len(cases)
 
     @torch.no_grad()

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 
+from wsimil.cohort.cohort import labels_of
 from wsimil.outputs.members import save_member
 from wsimil.settings import Fitting
 from wsimil.store.moments import Moments
@@ -59,7 +60,7 @@ class InnerSplit:
             candidate=self.files[path],
             feeder=feeder,
             target=self.target,
-            labels=[case.label for case in cases],
+            labels=self.target.training_labels(labels_of(cases), train),
             fitting=self.fitting,
             seed=self.seed,
         )

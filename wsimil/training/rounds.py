@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import numpy as np
+
 from wsimil.files import write_json
 from wsimil.models import Member
 from wsimil.outputs.members import save_member
@@ -43,15 +45,16 @@ class TrainRound:
         for case in (*self.train, *self.val):
             lists.append(read_list(workspace, member, case, self.round))
             worker.tick()
+        train, val = range(len(self.train)), range(len(self.train), len(lists))
+        labels = np.array([*self.train.values(), *self.val.values()])
         trainer = Trainer(
             candidate=self.candidate,
             feeder=ShortLists(lists, worker.device),
             target=self.target,
-            labels=[*self.train.values(), *self.val.values()],
+            labels=self.target.training_labels(labels, train),
             fitting=self.fitting,
             seed=self.seed,
         )
-        train, val = range(len(self.train)), range(len(self.train), len(lists))
         if self.round:
             state = workspace.read_tensors(workspace.state(member, self.round - 1))
             trainer.restore(state, read_history(workspace, member, self.round - 1))

@@ -1,6 +1,6 @@
 """The phases of training, in order. Each lists only the tasks whose files are missing.
 
-A fold of small bags has one phase, in which each inner split trains on whole bags. A fold of large
+The linear members come first. A fold of small bags then has one phase, in which each inner split trains on whole bags. A fold of large
 bags is prepared, goes through rounds of a scan and some epochs on short lists, and is finished.
 """
 
@@ -18,6 +18,7 @@ from wsimil.training.cross_validation import CrossValidation
 from wsimil.training.fit import History
 from wsimil.training.fold_start import PrepareFold
 from wsimil.training.inner_split import InnerSplit
+from wsimil.training.ridge_members import FitRidge
 from wsimil.training.rounds import FinishSplit, Trained, TrainRound, read_history
 from wsimil.training.scanning import ScanCases
 from wsimil.training.sizes import last_epochs, sampled_tiles
@@ -34,7 +35,10 @@ class Schedule:
         self._work, self._workspace = work, work.workspace
         self._moments, self._folds = work.case_moments(moments), work.plan.folds
         self._rounds = len(last_epochs(work.fitting.epochs))
-        self._contenders = [work.contenders(fold) for fold in range(len(self._folds))]
+        self._contenders = [
+            [name for name in work.contenders(fold) if name in work.networks]
+            for fold in range(len(self._folds))
+        ]
         wanted = [m for f, names in enumerate(self._contenders) for m in work.members(f, names)]
         self._missing = [member for member in wanted if not work.is_saved(member)]
         self._kept = len(wanted) - len(self._missing)
@@ -51,6 +55,7 @@ class Schedule:
             log.info("Members kept from an earlier run: %d. Left to train: %d.", self._kept, left)
         elif self._workspace.folder.exists():
             log.info("Training goes on from an earlier run.")
+        yield self._ridge()
         yield self._whole_bags()
         yield self._prepare()
         for round_ in range(self._rounds):
@@ -61,6 +66,23 @@ class Schedule:
             shutil.rmtree(self._workspace.lists(round_), ignore_errors=True)
             self._end_round(round_)
         yield self._finish()
+
+    def _ridge(self) -> Phase:
+        """It takes no time to speak of, so it does not move the progress bar."""
+        work, tasks = self._work, {}
+        for number, fold in enumerate(self._folds):
+            members = work.members(number, work.candidates.keys() - work.networks.keys())
+            if not all(map(work.is_saved, members)):
+                tasks[f"fold {fold.name}, linear"] = FitRidge(
+                    target=work.plan.target,
+                    cases=fold.seen,
+                    means=np.array([self._moments[case].mean for case in fold.seen]),
+                    labels=work.plan.labels[fold.seen],
+                    splits=fold.members,
+                    shifts=work.colour_shifts(fold.seen),
+                    files=[work.out / work.member_file(member) for member in members],
+                )
+        return Phase(tasks=tasks, seconds=0, seconds_after=1)
 
     def _whole_bags(self) -> Phase:
         work, tasks, seconds = self._work, {}, 0.0
@@ -195,7 +217,7 @@ class Schedule:
                 trained=trained,
                 val=work.cases(self._folds[fold].members[split][1]),
                 outputs=len(work.plan.target.outputs),
-                dropped=[name for name in work.candidates if name not in self._contenders[fold]],
+                dropped=[name for name in work.networks if name not in self._contenders[fold]],
                 workspace=self._workspace,
             )
             seconds += work.costs[fold].validating(len(members))
@@ -221,7 +243,7 @@ class Schedule:
 
     def _surviving_share(self, fold: int) -> float:
         """Until the first round has ended, expect half of the other candidates to be dropped."""
-        return 1 if self._last_round else (1 + 1 / len(self._contenders[fold])) / 2
+        return 1 if self._last_round else (1 + 1 / max(1, len(self._contenders[fold]))) / 2
 
     def _name(self, member: MemberId) -> str:
         return f"fold {self._folds[member.fold].name}, member {member.split}"

@@ -1,0 +1,44 @@
+"""A table's other columns: covariates, and the subgroups to give figures for."""
+
+from collections import Counter
+from collections.abc import Collection
+
+from wsimil import limits
+from wsimil.cohort.matching import folded
+from wsimil.cohort.numbers import is_number, read_numbers
+from wsimil.cohort.spelling import label_in
+from wsimil.errors import InputError
+from wsimil.tables import Table
+
+Covariate = float | str | None
+"""A number, a category, or None for a gap."""
+
+_MOSTLY = 0.8
+_MOST_CODES = 10
+"""A column of no more values than this, such as 1, 2, 3 and 3b, may be categories."""
+
+
+def read_covariate(table: Table, name: str, labels: Collection[str]) -> dict[int, Covariate]:
+    """Return a column's numbers or categories by row. `labels` are the headers of the label."""
+    column = table.column("--covariates", name)
+    assert column is not None
+    if table.header[column] in labels:
+        raise InputError(f"--covariates: '{name}' is the label itself. Leave it out.")
+    cells = [text for cell in table.cells(column).values() if (text := label_in(cell))]
+    numbers = sum(map(is_number, cells))
+    if numbers == len(cells) or (numbers > _MOSTLY * len(cells) and len(set(cells)) > _MOST_CODES):
+        return dict(read_numbers(table, column))
+    return dict(read_categories(table, "--covariates", name))
+
+
+def read_categories(table: Table, flag: str, name: str) -> dict[int, str]:
+    """Return a column's values by row, without gaps. Each is spelt in its most common way."""
+    cells = table.cells(table.column(flag, name))
+    texts = {row: text for row, cell in cells.items() if (text := label_in(cell))}
+    usual = {folded(text): text for text, _ in reversed(Counter(texts.values()).most_common())}
+    if len(usual) > limits.CATEGORIES:
+        raise InputError(
+            f"{table.path}: column '{name}' has {len(usual):,} values, and {flag} takes up to "
+            f"{limits.CATEGORIES} categories. Group them in another column."
+        )
+    return {row: usual[folded(text)] for row, text in texts.items()}

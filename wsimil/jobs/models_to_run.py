@@ -1,0 +1,124 @@
+"""The models that a command is to train or to run: one, or one for each label column."""
+
+import logging
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from wsimil.cohort.cohort import Cohort, load_cohort
+from wsimil.cohort.labels import LabelRequest, has_column
+from wsimil.cohort.plan import Plan, plan
+from wsimil.errors import InputError, some
+from wsimil.heatmaps.drawing import checked_drawing
+from wsimil.jobs.prediction_plan import PredictionPlan
+from wsimil.outputs.biomarkers import BiomarkerManifest
+from wsimil.outputs.model import ModelManifest
+from wsimil.outputs.results import check_results_folder
+from wsimil.settings import Deciding, Drawing, Labelling, OperatingPoint, Settings, Trust
+from wsimil.store.bag_set import BagSet
+from wsimil.tables import plain
+from wsimil.targets.operating_point import check_operating_point, given_thresholds
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Column:
+    """One model's part of a command. With a single model, its name and folder are empty."""
+
+    name: str
+    folder: str
+    chosen: Settings
+
+
+def columns_of(chosen: Settings, several: BiomarkerManifest | None) -> list[Column]:
+    """Return each model's part, with settings that name its own label column."""
+    if several is None:
+        return [Column(name="", folder="", chosen=chosen)]
+    return [
+        Column(name=name, folder=folder, chosen=chosen.with_values({"label_column": name}))
+        for name, folder in several.folders.items()
+    ]
+
+
+def checked_plan(
+    labels: Path, column: Column, *, ids: Collection[str], lost: Collection[str] = ()
+) -> Plan:
+    """Return one model's cases and folds, or refuse them and name the column."""
+    try:
+        planned = plan(labels, ids, column.chosen, lost)
+        check_operating_point(column.chosen[OperatingPoint], planned.target)
+    except InputError as error:
+        if column.name:
+            raise InputError(f"Column '{column.name}': {error}") from None
+        raise
+    return planned
+
+
+def several_to_train(chosen: Settings) -> BiomarkerManifest | None:
+    """Return the label columns, if there are several."""
+    columns = chosen[Labelling].label_column
+    return BiomarkerManifest.of(columns) if len(set(columns)) > 1 else None
+
+
+def several_to_predict(model: Path, chosen: Settings) -> BiomarkerManifest | None:
+    """Return the label columns of a folder of several models, or those of them that are asked."""
+    asked = chosen[Labelling].label_column
+    if not (model / BiomarkerManifest.FILE).exists():
+        if len(asked) > 1:
+            raise InputError(f"{model} is one model, so it takes one --label-column.")
+        return None
+    known = {plain(name): name for name in BiomarkerManifest.read(model).columns}
+    if unknown := [name for name in asked if plain(name) not in known]:
+        raise InputError(f"{model} has no model of {some(unknown)}. It has {some(known.values())}.")
+    return BiomarkerManifest.of([known[plain(name)] for name in asked or known])
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelToRun:
+    """A saved model, checked against all that it is to be given but the bags."""
+
+    folder: Path
+    manifest: ModelManifest
+    cohort: Cohort | None
+    thresholds: list[float] | None
+    out: Path
+
+    def plan(self, features: BagSet, *, out_of_fold: bool) -> PredictionPlan:
+        return PredictionPlan(
+            model=self.folder,
+            manifest=self.manifest,
+            features=features,
+            cohort=self.cohort,
+            out=self.out,
+            out_of_fold=out_of_fold,
+            thresholds=self.thresholds,
+        )
+
+
+def open_model(
+    model: Path, column: Column, *, ids: Collection[str], labels: Path | None, out: Path
+) -> ModelToRun:
+    """Open one model of the folder `model`, or refuse what it cannot do."""
+    folder, chosen = model / column.folder, column.chosen
+    manifest, threshold = ModelManifest.read(folder), chosen[Deciding].threshold
+    manifest.check_files(folder)
+    manifest.check_code(folder, trusted=chosen[Trust].trust_code)
+    checked_drawing(chosen[Drawing], manifest.classes)
+    check_results_folder(out / column.folder, ids)
+    request = LabelRequest(
+        labelling=chosen[Labelling], task=manifest.task, remembered=manifest.label_columns
+    )
+    if labels and column.name and not has_column(labels, request, column.name):
+        log.warning("%s has no column '%s', so that model is not scored.", labels, column.name)
+        labels = None
+    cohort = load_cohort(labels, ids, request) if labels else None
+    if labels and cohort and manifest.task == "classes":
+        cohort = cohort.in_spelling_of(manifest.classes, labels)
+    return ModelToRun(
+        folder=folder,
+        manifest=manifest,
+        cohort=cohort,
+        thresholds=None if threshold is None else given_thresholds(threshold, manifest.target),
+        out=out / column.folder,
+    )

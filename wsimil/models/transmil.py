@@ -1,0 +1,106 @@
+"""TransMIL (Shao et al., arXiv 2106.00908), written from the paper."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from wsimil.models.layers import Head
+from wsimil.models.opaque import OpaqueModel
+
+_HEADS = 8
+_LANDMARKS = 256
+_INVERSE_STEPS = 6
+_RESIDUAL_KERNEL = 33
+
+
+def _pseudo_inverse(a: Tensor) -> Tensor:
+    """Approximate it by the iteration that Nyströmformer uses (Xiong et al., arXiv 2102.03902)."""
+    z = a.mT / (a.sum(-1).amax(-1) * a.sum(-2).amax(-1))[..., None, None]
+    eye = torch.eye(a.shape[-1], device=a.device)
+    for _ in range(_INVERSE_STEPS):
+        az = a @ z
+        z = z @ (13 * eye - az @ (15 * eye - az @ (7 * eye - az))) / 4
+    return z
+
+
+def _landmarks(tokens: Tensor) -> Tensor:
+    """Return the means of consecutive runs of tokens, (B, heads, landmarks, width)."""
+    pooled = nn.functional.adaptive_avg_pool1d(tokens.flatten(0, 1).mT, _LANDMARKS)
+    return pooled.mT.unflatten(0, tokens.shape[:2])
+
+
+class _NystromLayer(nn.Module):
+    """x + attention(norm(x)). It is exact for as many tokens as there are landmarks."""
+
+    def __init__(self, width: int, dropout: float) -> None:
+        super().__init__()
+        self.norm, self.qkv = nn.LayerNorm(width), nn.Linear(width, 3 * width, bias=False)
+        self.residual = nn.Conv2d(
+            _HEADS, _HEADS, (_RESIDUAL_KERNEL, 1), padding="same", groups=_HEADS, bias=False
+        )
+        self.out = nn.Sequential(nn.Linear(width, width), nn.Dropout(dropout))
+
+    def _split(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        q, k, v = self.qkv(self.norm(x)).unflatten(2, (3, _HEADS, -1)).permute(2, 0, 3, 1, 4)
+        return q * q.shape[-1] ** -0.5, k, v
+
+    def forward(self, x: Tensor) -> Tensor:
+        q, k, v = self._split(x)
+        if x.shape[1] <= _LANDMARKS:
+            mixed = (q @ k.mT).softmax(-1) @ v
+        else:
+            few_q, few_k = _landmarks(q), _landmarks(k)
+            between = _pseudo_inverse((few_q @ few_k.mT).softmax(-1))
+            mixed = (q @ few_k.mT).softmax(-1) @ (between @ ((few_q @ k.mT).softmax(-1) @ v))
+        return x + self.out.forward((mixed + self.residual(v)).transpose(1, 2).flatten(2))
+
+    def class_attention(self, x: Tensor) -> Tensor:
+        """Return the class token's exact attention to the others, as a mean over the heads."""
+        q, k, _ = self._split(x)
+        return (q[:, :, :1] @ k[:, :, 1:].mT).softmax(-1).mean((1, 2))
+
+
+class TransMIL(OpaqueModel):
+    """Two layers of self-attention, with convolutions over a square of the tiles between them.
+
+    As in the paper, the square is filled in the order of the bag, and not by the tiles' positions.
+    """
+
+    input_weight = "embed.weight"
+
+    def __init__(
+        self,
+        features: int,
+        classes: int = 2,
+        *,
+        widths: Sequence[int] = (512,),
+        dropout: float = 0.1,
+    ) -> None:
+        super().__init__()
+        if len(widths) != 1 or (width := widths[0]) % _HEADS:
+            raise ValueError(f"it takes one width, a multiple of {_HEADS}; got {list(widths)}")
+        self.embed, self.token = nn.Linear(features, width), nn.Parameter(torch.randn(1, 1, width))
+        self.first, self.second = _NystromLayer(width, dropout), _NystromLayer(width, dropout)
+        self.positions = nn.ModuleList(
+            nn.Conv2d(width, width, edge, padding="same", groups=width) for edge in (7, 5, 3)
+        )
+        self.norm, self.head = nn.LayerNorm(width), Head(width, classes)
+
+    def _before_last_layer(self, x: Tensor) -> Tensor:
+        h, side = self.embed(x).relu(), math.isqrt(x.shape[1] - 1) + 1
+        h = torch.cat([self.token.expand(len(h), -1, -1), h, h[:, : side**2 - h.shape[1]]], 1)
+        h = self.first(h)
+        square = h[:, 1:].mT.unflatten(2, (side, side))
+        square = square + sum(convolution(square) for convolution in self.positions)
+        return torch.cat([h[:, :1], square.flatten(2).mT], 1)
+
+    def run_unpadded(self, x: Tensor) -> Tensor:
+        return self.head.forward(self.norm(self.second(self._before_last_layer(x))[:, 0]))
+
+    def attention(self, bag: Tensor) -> Tensor:
+        """A tile that was repeated to fill the square gets both of its shares."""
+        shares = self.second.class_attention(self._before_last_layer(bag[None]))[0]
+        repeated = shares[len(bag) :]
+        return shares[: len(bag)] + nn.functional.pad(repeated, (0, len(bag) - len(repeated)))

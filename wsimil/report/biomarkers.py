@@ -1,0 +1,96 @@
+"""The overview of several label columns' models, or of their results."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from wsimil.evaluation.significance import holm, p_value_against_chance
+from wsimil.files import Record
+from wsimil.outcome import Outcome
+from wsimil.outputs.biomarkers import BiomarkerManifest
+from wsimil.outputs.metrics import Metrics
+from wsimil.outputs.runs import read_run
+from wsimil.report.pages import write_page
+from wsimil.tables import write_csv
+from wsimil.targets.chance import headline, headline_title
+from wsimil.targets.scored import Interval
+from wsimil.warning import WarningRecord
+
+log = logging.getLogger(__name__)
+
+_SHARED_COLUMNS = ("slide_id", "patient_id", "site")
+
+
+class Biomarker(Record):
+    """One column's row. Results without labels have no figures."""
+
+    column: str
+    folder: str
+    metric: str = ""
+    patients: int | None = None
+    figure: Interval | None = None
+    p_value: float | None = None
+    adjusted_p_value: float | None = None
+    warnings: list[WarningRecord] = []
+
+
+def write_overview(
+    out: Path, manifest: BiomarkerManifest, outcomes: Mapping[str, Outcome], title: str
+) -> Outcome:
+    """Write `overview.csv`, `predictions.csv` with a slide on each row, and the report."""
+    found = {column: _biomarker(column, outcome) for column, outcome in outcomes.items()}
+    tested = {column: each.p_value for column, each in found.items() if each.p_value is not None}
+    for column, adjusted in zip(tested, holm(list(tested.values())), strict=True):
+        found[column] = found[column].model_copy(update={"adjusted_p_value": adjusted})
+    table = [_overview_row(each) for each in found.values()]
+    write_csv(out / "overview.csv", list(table[0]), table)
+    rows = _side_by_side(outcomes)
+    write_csv(
+        out / "predictions.csv", list(dict.fromkeys(key for row in rows for key in row)), rows
+    )
+    metric = next((each.metric for each in found.values() if each.metric), "Metric")
+    report = out / "report.html"
+    write_page(
+        report, "biomarkers.html", title=title, headline=metric, biomarkers=list(found.values())
+    )
+    manifest.write(out)
+    log.info("Overview: %s", report)
+    return Outcome(
+        path=out,
+        rows=rows,
+        failed={slide: why for each in outcomes.values() for slide, why in each.failed.items()},
+        metrics={"overview": table, "columns": {c: each.metrics for c, each in outcomes.items()}},
+        report=report,
+    )
+
+
+def _biomarker(column: str, outcome: Outcome) -> Biomarker:
+    if not outcome.metrics:
+        return Biomarker(column=column, folder=outcome.path.name)
+    metrics, run = Metrics.from_dict(outcome.metrics), read_run(outcome.path)
+    return Biomarker(
+        column=column,
+        folder=outcome.path.name,
+        metric=headline_title(run.target),
+        patients=metrics.performance.slides.patients,
+        figure=headline(run.target, metrics.performance.slides),
+        p_value=p_value_against_chance(run.target, run.scored),
+        warnings=metrics.warnings,
+    )
+
+
+def _overview_row(each: Biomarker) -> dict[str, Any]:
+    figure = each.figure.model_dump() if each.figure else dict.fromkeys(Interval.model_fields)
+    p_values = each.model_dump(include={"p_value", "adjusted_p_value"})
+    return each.model_dump(include={"column", "metric", "patients"}) | figure | p_values
+
+
+def _side_by_side(outcomes: Mapping[str, Outcome]) -> list[dict[str, Any]]:
+    by_slide: dict[str, dict[str, Any]] = defaultdict(dict)
+    for column, outcome in outcomes.items():
+        for row in outcome.rows:
+            cells = {k if k in _SHARED_COLUMNS else f"{column}_{k}": v for k, v in row.items()}
+            by_slide[row["slide_id"]] |= cells
+    return [by_slide[slide_id] for slide_id in sorted(by_slide)]

@@ -1,0 +1,85 @@
+"""A model with a new site's calibration, and its report."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from wsimil.errors import InputError, counted
+from wsimil.evaluation.assessment import Assessment
+from wsimil.evaluation.recalibration import Recalibration
+from wsimil.logs import log_warnings
+from wsimil.outcome import Outcome
+from wsimil.outputs.copies import copy_files, recalibrated
+from wsimil.outputs.model import ModelManifest, TrainingSlide
+from wsimil.outputs.results import ResultsManifest, SlideResult
+from wsimil.report.methods import INTERVALS
+from wsimil.report.pages import write_model_report
+from wsimil.settings import OperatingPoint
+from wsimil.warning import WarningKind
+
+log = logging.getLogger(__name__)
+
+
+def write_calibrated(
+    results: Path, manifest: ResultsManifest, *, point: OperatingPoint, out: Path
+) -> Outcome:
+    """Refit the model of some results to their labelled slides, and write it to `out`."""
+    model = ModelManifest.read(folder := manifest.find_model(results))
+    model.check_files(folder)
+    new = _new_slides(manifest)
+    if not (scored := new.scored()):
+        raise InputError(
+            f"{results} has no labelled slide that is new to the model. "
+            "Run `wsimil predict` on the new site's slides, with --labels."
+        )
+    scored = scored.by_patient() if model.bag == "patient" else model.target.units(scored)
+    refit = Recalibration(target=model.target, operating_point=point, linear=model.gives_logits)
+    held_out, (fit, thresholds) = refit.cross_validated(scored), refit.fit(scored)
+    slides = {
+        row.slide_id: TrainingSlide(
+            patient_id=row.patient_id or None,
+            fingerprint=SlideResult.require(results / row.slide_id).fingerprint,
+            features="",
+        )
+        for row in new.predicted
+        if row.label
+    }
+    metrics = Assessment(
+        target=model.target,
+        scored=held_out,
+        cohort=None,
+        thresholds=thresholds,
+        operating_point=point,
+        which="{} of the new site, each with a calibration from the other patients",
+        warnings=[],
+        failed={},
+        methods=(
+            f"The scale, shift and threshold of the ensemble {model.key} were refitted on "
+            f"{len(np.unique(scored.patients))} labelled patients of a new site. Its networks are "
+            f"unchanged. The figures are from cross-validation of that refit. {INTERVALS}"
+        ),
+    ).metrics()
+    copy_files(model, folder, out)
+    metrics.write(out)
+    report = out / "report.html"
+    write_model_report(report, target=model.target, metrics=metrics, scored=held_out, curves=[])
+    copy = recalibrated(model, fit, thresholds=thresholds, slides=slides)
+    copy.model_copy(update={"operating_point": point}).write(out)
+    log.info("%s", metrics.summary)
+    log_warnings(metrics.warnings)
+    log.info("The model for this site is in %s.", out)
+    rows = [{"slide_id": slide_id} for slide_id in slides]
+    return Outcome(path=out, rows=rows, metrics=metrics.as_dict(), report=report)
+
+
+def _new_slides(manifest: ResultsManifest) -> ResultsManifest:
+    seen = [
+        row.slide_id
+        for row in manifest.predicted
+        if row.fold or WarningKind.SEEN_IN_TRAINING in row.warning_kinds
+    ]
+    if seen:
+        log.warning("%s", counted("Left out, since the model was trained on them", seen))
+    rows = [row for row in manifest.slides if row.slide_id not in seen]
+    return manifest.model_copy(update={"slides": rows})

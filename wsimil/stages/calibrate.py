@@ -1,0 +1,34 @@
+"""`wsimil calibrate`: refit a model's calibration and threshold for a new site."""
+
+from pathlib import Path
+from typing import Unpack
+
+from wsimil import settings as groups
+from wsimil.keywords import CalibrateKeywords
+from wsimil.outcome import Outcome
+from wsimil.outputs.model import check_copy_folder
+from wsimil.outputs.results import ResultsManifest
+from wsimil.report.calibration import write_calibrated
+from wsimil.settings import OperatingPoint, PathLike, Settings, lists_settings
+from wsimil.targets.operating_point import check_operating_point
+
+
+@lists_settings(groups.CALIBRATE)
+def calibrate(
+    results: PathLike,
+    *,
+    out: PathLike,
+    config: PathLike | None = None,
+    **settings: Unpack[CalibrateKeywords],
+) -> Outcome:
+    """Write a copy of the model of `results`, calibrated on their labelled slides, to `out`.
+
+    `results` are from `predict` with labels. The networks, and so the ranking, do not change.
+    """
+    point = Settings(groups.CALIBRATE, config, settings)[OperatingPoint]
+    results, out = Path(results).absolute(), Path(out).absolute()
+    manifest = ResultsManifest.read(results)
+    check_operating_point(point, manifest.target)
+    check_copy_folder(out)
+    point = point if point.asked else manifest.operating_point
+    return write_calibrated(results, manifest, point=point, out=out)

@@ -1,0 +1,168 @@
+"""Regression: the label is a number."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from wsimil.arrays import Floats, Texts
+from wsimil.settings import TaskName
+from wsimil.targets import regression_figures
+from wsimil.targets.chance import chance_warnings
+from wsimil.targets.scored import Figures, Labels, Scored
+from wsimil.targets.single_output import LEAST_SCALE, SingleOutput
+from wsimil.targets.target import Calibration
+from wsimil.warning import WarningKind, WarningRecord, warning
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from wsimil.models.bag_model import BagModel, BagOutputs
+
+_FEW_PATIENTS = 40
+_FENCE = 5
+"""A label counts as an outlier this many times the middle 80 % beyond that range."""
+_TITLES = {
+    "pearson": "Pearson correlation",
+    "spearman": "Spearman correlation",
+    "r2": "R²",
+    "mae": "Mean absolute error",
+}
+
+
+@dataclass(frozen=True)
+class Regression(SingleOutput):
+    """A `Target` whose networks learn the labels' normal scores, which no outlier can dominate."""
+
+    output: ClassVar[str] = "value"
+
+    @property
+    def task(self) -> TaskName:
+        return "regression"
+
+    @property
+    def strata(self) -> list[str]:
+        return ["lower values", "higher values"]
+
+    def describe(self, labels: Labels) -> str:
+        return f"from {labels.min():g} to {labels.max():g}, with a median of {np.median(labels):g}."
+
+    def read_label(self, text: str) -> float:
+        return float(text)
+
+    def label_text(self, label: float) -> str:
+        return f"{label:.15g}"
+
+    def label_columns(self, text: str) -> dict[str, Any]:
+        return {"label": float(text) if text else None}
+
+    def stratify(self, labels: Labels) -> list[int]:
+        """Split at the median. Labels that equal it go to the smaller side."""
+        above, below = labels > np.median(labels), labels < np.median(labels)
+        return [int(flag) for flag in (above if above.sum() >= below.sum() else ~below)]
+
+    def training_labels(self, labels: Labels, among: Sequence[int]) -> Labels:
+        from scipy.special import ndtri
+
+        known, counts = np.unique(labels[list(among)], return_counts=True)
+        scores = ndtri((counts.cumsum() - counts / 2) / counts.sum())
+        return np.interp(labels, known, scores).astype(np.float32)
+
+    def loss(self, model: "BagModel", result: "BagOutputs", labels: "Tensor") -> "Tensor":
+        return (result.outputs[..., 0] - labels[:, None]).square().sum(1) / 2 + result.extra_loss
+
+    def validation_loss(self, model: "BagModel", outputs: "Tensor", labels: "Tensor") -> "Tensor":
+        return (outputs[..., 0].mean(1) - labels).square() / 2
+
+    def linear_loss(self, outputs: Floats, labels: Labels) -> tuple[float, Floats]:
+        errors = outputs - labels[:, None]
+        return float((errors**2).sum() / 2), errors
+
+    def calibrate(self, outputs: Floats, labels: Labels, *, linear: bool) -> Calibration:
+        """Fit a line from the outputs to the labels, with outliers moved in."""
+        x, y = outputs[:, 0], _within_fences(labels)
+        spread = y.std() or 1.0
+        slope = np.mean((x - x.mean()) * y) / max(x.var(), 1e-12)
+        scale = float(max(slope, LEAST_SCALE * spread))
+        shift = float(y.mean() - scale * x.mean())
+        losses = ((scale * x + shift - y) / spread) ** 2
+        return Calibration(scale=scale, shift=[shift], priors=[float(y.mean())], losses=losses)
+
+    def group_values(self, groups: Texts, labels: Labels, others: Texts) -> Floats:
+        """Return each group's mean label, shrunk towards the overall one."""
+        same, y = others[:, None] == groups, _within_fences(labels)
+        return np.asarray(y.mean() + same @ (y - y.mean()) / (same.sum(1) + 1))[:, None]
+
+    def decide(self, values: Sequence[float] | Floats, thresholds: Sequence[float]) -> str:
+        return _number(values[0])
+
+    def columns(self, values: Sequence[float], decision: str) -> dict[str, Any]:
+        return {"value": values[0] if values else None}
+
+    @property
+    def figure_titles(self) -> Mapping[str, str]:
+        return _TITLES
+
+    @property
+    def chance(self) -> float:
+        return 0.0
+
+    def units(self, scored: Scored) -> Scored:
+        return scored
+
+    def figures(self, scored: Scored, weights: Floats) -> dict[str, Floats]:
+        return regression_figures.figures(scored, weights)
+
+    def warnings(self, scored: Scored, figures: Figures) -> list[WarningRecord]:
+        found = chance_warnings(self, figures)
+        if figures.patients < _FEW_PATIENTS:
+            message = f"There are few patients ({figures.patients}), so the metrics are imprecise."
+            found.append(warning(WarningKind.FEW_PATIENTS, message))
+        if (far := scored.labels != _within_fences(scored.labels)).any():
+            message = (
+                f"{far.sum()} labels lie far from the others, such as {scored.labels[far][0]:g} "
+                f"for {scored.ids[far][0]}. They do not sway the model, but they do sway Pearson "
+                "correlation, R² and the error. Check them, and rely on Spearman correlation."
+            )
+            found.append(warning(WarningKind.LABELS, message))
+        return found
+
+    def summary(self, scored: Scored, figures: Figures) -> str:
+        pearson, spearman, error = (figures[name] for name in ("pearson", "spearman", "mae"))
+        assert error
+        words = f"mean absolute error of {_number(error.value)}, in the label's units."
+        if not (pearson and spearman):
+            return f"has a {words}"
+        return (
+            f"has a Pearson correlation of {pearson.in_words()}, a Spearman correlation of "
+            f"{spearman.value:.3f} and a {words}"
+        )
+
+    def how_figures_are_computed(self, scored: Scored) -> str:
+        if scored.overlapping:
+            return "The folds' test sets overlap, so each metric is the mean of the folds' own."
+        if len(set(scored.folds)) < 2:
+            return "The metrics are computed from the values of all scored slides together."
+        return (
+            "The metrics pool the test slides of all folds. Each fold's values are centred on the "
+            "mean of its own training labels, which would bias a pooled correlation, so for the "
+            "correlations they are first moved to one centre."
+        )
+
+    def how_it_is_trained(self) -> str:
+        return (
+            "The loss was the squared error of the labels' normal scores among the training "
+            "cases. A line from the output to the label was fitted on the validation cases."
+        )
+
+
+def _within_fences(labels: Labels) -> Floats:
+    low, high = np.quantile(labels, [0.1, 0.9], method="nearest")
+    margin = _FENCE * (high - low) or np.inf
+    return np.asarray(labels.clip(low - margin, high + margin))
+
+
+def _number(value: float) -> str:
+    """Return three significant digits, or all whole ones."""
+    return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"

@@ -1,0 +1,100 @@
+"""Linear models with a ridge penalty, for any target: logistic, least-squares or Cox."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+
+from wsimil.arrays import Floats
+from wsimil.targets.scored import Labels
+from wsimil.targets.target import Calibration, Target
+
+FEATURE_PENALTIES = (3000.0, 1000.0, 300.0, 100.0, 30.0, 10.0)
+"""For a few hundred standardised features. Of penalties that do equally well, the first is taken."""
+
+Split = tuple[Sequence[int], Sequence[int]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ridge:
+    """outputs = ((x - mean) / std) @ weight + bias. For classes, the logits sum to zero."""
+
+    mean: Floats
+    std: Floats
+    weight: Floats
+    bias: Floats
+
+    def __call__(self, x: Floats) -> Floats:
+        return np.asarray((x - self.mean) / self.std @ self.weight + self.bias)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RidgeProblem:
+    """The features and labels of all cases. Each fit uses only the cases that it is given."""
+
+    target: Target
+    x: Floats
+    labels: Labels
+    ignored: Callable[[Floats], Floats] | None = None
+    """Given the features' spread, it returns orthonormal directions, (D, k), to leave out."""
+
+    def fit(self, train: Sequence[int], penalties: Sequence[float]) -> list[Ridge]:
+        """Fit a model for each penalty."""
+        x, count = self.x[list(train)], len(self.target.outputs)
+        mean, std = x.mean(0), np.maximum(x.std(0), 0.01 * x.std(0).mean() or 1)
+        x = (x - mean) / std
+        if self.ignored:
+            directions = self.ignored(std)
+            x = x - x @ directions @ directions.T
+        labels = self.target.training_labels(self.labels[list(train)], range(len(train)))
+        left, singular, axes = np.linalg.svd(x, full_matrices=False)
+        models = []
+        for penalty in penalties:
+            # With components scaled like this, the optimiser needs only a few steps.
+            gains = 1 / np.sqrt(singular**2 / 4 + penalty)
+            design = np.column_stack([left * singular * gains, np.full(len(x), len(x) ** -0.5)])
+            found = self._minimise(design, labels, np.r_[penalty * gains**2, 0], count)
+            weight = axes.T @ (gains[:, None] * found[:-1])
+            models.append(Ridge(mean=mean, std=std, weight=weight, bias=found[-1] * design[0, -1]))
+        return models
+
+    def _minimise(self, design: Floats, labels: Labels, penalties: Floats, count: int) -> Floats:
+        def objective(flat: Floats) -> tuple[float, Floats]:
+            weights = flat.reshape(-1, count)
+            loss, gradient = self.target.linear_loss(design @ weights, labels)
+            shrinking = penalties[:, None] * weights
+            return loss + (shrinking * weights).sum() / 2, (design.T @ gradient + shrinking).ravel()
+
+        start = np.zeros(design.shape[1] * count)
+        return np.asarray(minimize(objective, start, jac=True, method="L-BFGS-B").x).reshape(
+            -1, count
+        )
+
+    def validate(self, splits: Sequence[Split], penalties: Sequence[float]) -> "Validated":
+        """Choose the penalty that does best on the splits' validation cases."""
+        cases = np.concatenate([val for _, val in splits])
+        best = None
+        fits = zip(*(self.fit(train, penalties) for train, _ in splits), strict=True)
+        for penalty, models in zip(penalties, fits, strict=True):
+            outputs = [
+                model(self.x[list(val)]) for model, (_, val) in zip(models, splits, strict=True)
+            ]
+            fit = self.target.calibrate(np.concatenate(outputs), self.labels[cases], linear=True)
+            assert fit.losses is not None
+            found = Validated(
+                penalty=penalty, models=list(models), calibration=fit, loss=fit.losses.mean()
+            )
+            best = found if best is None or found.loss < best.loss else best
+        assert best
+        return best
+
+
+@dataclass(frozen=True, kw_only=True)
+class Validated:
+    """A model for each inner split, with the penalty that they share."""
+
+    penalty: float
+    models: list[Ridge]
+    calibration: Calibration
+    loss: float
