@@ -122,6 +122,11 @@ class _Inference(TypedDict, total=False):
     """Fail a slide if more than this share of its tiles is corrupt."""
 
 
+class _Trust(TypedDict, total=False):
+    trust_code: bool | None
+    """Run the Python code that a stored model, a store or a downloaded encoder names."""
+
+
 class _Features(TypedDict, total=False):
     encoder: PathLike | Sequence[PathLike] | None
     """A preset, timm name or local folder; embedding takes several. Default: resnet50.a1_in1k for a new store, else what the store holds."""
@@ -201,6 +206,7 @@ class DemoKeywords(
     _Compute,
     _Encoding,
     _Inference,
+    _Trust,
     _Features,
     _Labelling,
     _Splitting,
@@ -214,6 +220,7 @@ class DemoKeywords(
 class DoctorKeywords(
     _Encoding,
     _Inference,
+    _Trust,
     _Compute,
 ):
     """The settings of `wsimil doctor`."""
@@ -229,6 +236,7 @@ class EmbedKeywords(
     _Compute,
     _Encoding,
     _Inference,
+    _Trust,
 ):
     """The settings of `wsimil embed`."""
 
@@ -255,6 +263,7 @@ class ExportKeywords(
 class FetchKeywords(
     _Encoding,
     _Inference,
+    _Trust,
 ):
     """The settings of `wsimil fetch`."""
 
@@ -281,6 +290,7 @@ class PredictKeywords(
     _Inference,
     _Labelling,
     _Drawing,
+    _Trust,
     _Compute,
 ):
     """The settings of `wsimil predict`."""
@@ -295,6 +305,7 @@ class RunKeywords(
     _Compute,
     _Encoding,
     _Inference,
+    _Trust,
     _Features,
     _Labelling,
     _Splitting,

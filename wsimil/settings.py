@@ -266,6 +266,14 @@ class Drawing(Origin):
     asap: bool = _setting(False, "Also write the likelihood map and XML that ASAP loads.")
 
 
+class Trust(Group):
+    """Other people's code"""
+
+    trust_code: bool = _setting(
+        False, "Run the Python code that a stored model, a store or a downloaded encoder names."
+    )
+
+
 class Compute(Group):
     """Where it runs"""
 
@@ -287,7 +295,7 @@ class Compute(Group):
 Groups = tuple[type[Group], ...]
 # Each command's settings, under its name.
 TILE: Groups = (Tiling, Tissue, SlideOptions, Updating, Annotating, Sharing, Compute)
-EMBED: Groups = (*TILE, Encoding, Inference)
+EMBED: Groups = (*TILE, Encoding, Inference, Trust)
 TRAIN: Groups = (Features, Labelling, Splitting, Architecture, Fitting, Compute)
 PREDICT: Groups = (
     Tissue,
@@ -297,6 +305,7 @@ PREDICT: Groups = (
     Inference,
     Labelling,
     Drawing,
+    Trust,
     Compute,
 )
 RUN: Groups = tuple(
@@ -304,9 +313,9 @@ RUN: Groups = tuple(
 )
 CHECK = (Tiling, Tissue, Resolution, Labelling, Splitting, Compute)
 HEATMAP = (Drawing, Compute)
-FETCH = (Encoding, Inference)
+FETCH = (Encoding, Inference, Trust)
 IMPORT = (Features, Resolution)
-DOCTOR = (Encoding, Inference, Compute)
+DOCTOR = (Encoding, Inference, Trust, Compute)
 EXPORT = (Features,)
 EXCLUDE = (Annotating,)
 EVALUATE = (Annotating, Compute)
