@@ -49,7 +49,7 @@ def write_json(path: Path, value: object) -> None:
 def write_jpeg(path: Path, picture: "Image.Image", **options: Any) -> None:
     """Write a JPEG atomically. Pillow's own writing does not notice a full disk."""
     encoded = io.BytesIO()
-    picture.save(encoded, "jpeg", **options)
+    picture.save(encoded, "jpeg", comment=b"wsimil", **options)  # so it is not taken for a slide
     with atomic(path) as part:
         part.write_bytes(encoded.getvalue())
 

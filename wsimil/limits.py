@@ -3,6 +3,8 @@
 SLIDE_EDGE_PX = 2_000_000
 SLIDE_AREA_MM2 = 20_000
 """Of the scanned area. A 4 × 5 inch whole mount has 12,900 mm²."""
+PICTURE_PX = 500_000_000
+"""Of what is decoded in one piece: a PNG, a JPEG, a strip of a TIFF or a chunk of a Zarr."""
 TILES_A_SLIDE = 5_000_000
 FEATURES_A_TILE = 65_536
 TILE_READ_PX = 8192

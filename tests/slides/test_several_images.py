@@ -56,14 +56,13 @@ def laid(path):
         return lay_tiles(slide, 0.5, Tiling(), Tissue())
 
 
-def test_scenes_and_z_stacks_are_refused_for_what_they_are(fast, tmp_path):
+def test_z_stacks_are_refused_for_what_they_are(fast, tmp_path):
     folder, ome = tmp_path / "slides", {"axes": "YXS", "PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5}
     write_tiff(folder / "stack.svs", tissue(512, 512), levels=(1, 4) * 3)
     write_tiff(folder / "flat.svs", tissue(512, 512), levels=(1, 1))
-    write_pages(folder / "a.ome.tif", page(512, 512, metadata=ome), page(256, 256, metadata=ome))
     stack = page(512, 512, data=np.stack([tissue(512, 512)] * 3), metadata=ome | {"axes": "ZYXS"})
     write_pages(folder / "z.ome.tif", stack)
-    causes = {"stack": "3 images", "flat": "2 images", "a.ome": "2 scenes", "z.ome": "3 focal"}
+    causes = {"stack": "3 images", "flat": "2 images", "z.ome": "3 focal"}
     for outcome in (wsimil.check(folder), wsimil.embed(folder, out=tmp_path / "store", **fast)):
         for slide_id, cause in causes.items():
             assert f"holds {cause}" in outcome.failed[slide_id]
@@ -89,11 +88,6 @@ def test_levels_labels_and_thumbnails_are_not_further_images(tmp_path):
     ]
     layout = laid(write_pages(tmp_path / "a.tif", page(512, 512), *others))
     assert (len(layout.coords), layout.warnings) == (4, [])
-
-
-def test_a_whole_file_with_separate_colour_planes_is_not_called_damaged(data):
-    with pytest.raises(SlideError, match="separate planes"):
-        laid(data / "slides/not_openslide/cmu1-jpeg.ome.tif")
 
 
 def test_all_scenes_of_a_leica_file_are_tiled_or_it_is_refused(tmp_path):

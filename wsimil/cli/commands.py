@@ -25,13 +25,16 @@ app = typer.Typer(
     epilog="Start with `wsimil demo`. Exit status: 0 all done, 1 some slides failed, 2 bad input.",
 )
 
-Slides = Annotated[list[Path], Argument(help="A folder, slide files, or a table of paths.")]
+# Slides are given as text, since `Path` would change a URL.
+Slides = Annotated[list[str], Argument(help="A folder, slide files, URLs, or a table of them.")]
 StoreIn = Annotated[Path, Argument(help="A feature store.")]
 StoreOut = Annotated[Path, Option(help="The feature store to fill.")]
 Results = Annotated[Path, Argument(help="A folder that `predict` wrote.")]
 Labels = Annotated[Path, Option(help="Table of labels: CSV, TSV or Excel.")]
 MaybeLabels = Annotated[Path | None, Option(help="Table of labels: CSV, TSV or Excel.")]
-Moved = Annotated[Path | None, Option(help="Where the slides are now, if moved or imported.")]
+Moved = Annotated[
+    str | None, Option(metavar="PATH", help="Where the slides are now, if moved or imported.")
+]
 
 
 def _do(work: Callable[[], "Outcome"]) -> None:
@@ -93,7 +96,7 @@ def check(
 @app.command(epilog="Example: wsimil doctor slides/ --out study")
 def doctor(
     slides: Annotated[
-        list[Path] | None, Argument(help="Slides to time the reading on. Default: a synthetic one.")
+        list[str] | None, Argument(help="Slides to time the reading on. Default: a synthetic one.")
     ] = None,
     out: Annotated[
         Path | None, Option(help="The folder that you will write to, to test its locks.")
@@ -133,7 +136,7 @@ def train(
 @app.command(epilog="Example: wsimil predict study/model new-slides/ --out results")
 def predict(
     model: Annotated[Path, Argument(help="A folder that `train` wrote.")],
-    source: Annotated[list[Path], Argument(help="Slides, or a store.")],
+    source: Annotated[list[str], Argument(help="Slides, or a store.")],
     out: Annotated[Path, Option(help="Folder for the results.")],
     labels: MaybeLabels = None,
     store: Annotated[

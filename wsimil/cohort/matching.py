@@ -6,7 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 _EXTENSION = re.compile(
-    r"\.(svs|tiff?|ndpi|mrxs|scn|bif|vm[su]|svslide|dcm|czi|avs|btf|h5|pt|npy|zarr)$", re.I
+    r"\.(svs|tiff?|ndpi|mrxs|scn|bif|vm[su]|svslide|dcm|czi|vsi|avs|btf|tf[28]|png|jpe?g|ozx"
+    r"|h5|pt|npy|zarr(\.zip)?)$",
+    re.I,
 )
 _UUID = re.compile(r"\.[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$|\.ome$")
 _TYPOGRAPHY = str.maketrans(

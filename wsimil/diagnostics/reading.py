@@ -13,7 +13,7 @@ from wsimil.diagnostics.checks import Check
 from wsimil.errors import SlideError
 from wsimil.settings import Tiling, Tissue
 from wsimil.slides.find import Source
-from wsimil.slides.formats import open_slide
+from wsimil.slides.staging import open_source
 from wsimil.slides.synthetic import draw_slide, write_slide
 from wsimil.slides.tiles import tile_reader
 from wsimil.tiling.layout import lay_tiles
@@ -63,7 +63,7 @@ def check_reading(
 def _time_slide(source: Source, seconds: float, tick: Callable[[], None]) -> _Timing:
     """Read the tissue's tiles once, from the first, until they or the time run out."""
     tiling = Tiling()
-    with open_slide(source.path) as slide:
+    with open_source(source, tick) as slide:
         mpp = slide.stated.resolve(source.path.name, source.table_mpp, None)
         layout = lay_tiles(slide, mpp, tiling, Tissue(), tick=tick)
         if not (total := len(layout.coords)):

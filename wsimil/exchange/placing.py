@@ -11,7 +11,7 @@ from wsimil.exchange.attributes import STAMP_1_DEFAULT_UM, STAMP_1_TILE_PX
 from wsimil.exchange.reading import SlideFeatures
 from wsimil.geometry import Coords
 from wsimil.slides.find import Slides, Source, slides_by_id
-from wsimil.slides.formats import open_slide
+from wsimil.slides.staging import open_source
 from wsimil.store.records import SlideRecord
 
 _SIZE_TOLERANCE = 0.01
@@ -100,16 +100,16 @@ def _describe_slide(
     facts: dict[str, object] = {"n_tiles": found.rows.count, "has_coords": False}
     mpp = hints.slide_mpp
     if source := hints.source:
-        with open_slide(source.path) as slide:
+        with open_source(source) as slide:
             plane, stated = slide.plane, slide.stated
         size, fingerprint = (plane.width, plane.height), source.fingerprint()
         if other := _other_size(found, record, size):
-            raise SlideError(f"{other}, but {source.path} has {_pixels(size)}. Check --slides.")
+            raise SlideError(f"{other}, but {source.location} has {_pixels(size)}. Check --slides.")
         if record.fingerprint not in (None, fingerprint):
-            raise SlideError(f"{source.path} is not the slide of {found.path}. Check --slides.")
+            raise SlideError(f"{source.location} is not the slide of {found.path}. Check --slides.")
         mpp = stated.known_mpp(source.table_mpp, hints.slide_mpp)
         facts |= {
-            "path": str(source.path),
+            "path": source.location,
             "fingerprint": fingerprint,
             "size": size,
             "bounds": plane.bounds,

@@ -9,13 +9,12 @@ from wsimil.cluster.runner import collect_tasks
 from wsimil.cluster.task import Task
 from wsimil.errors import InputError, SlideError
 from wsimil.heatmaps.drawing import draw
-from wsimil.heatmaps.locate import locate
+from wsimil.heatmaps.locate import open_located
 from wsimil.logs import report_failure
 from wsimil.outputs.drawings import is_drawn
 from wsimil.outputs.results import Prediction, ResultsManifest, SlideResult
 from wsimil.settings import Compute, Drawing
 from wsimil.slides.find import Source
-from wsimil.slides.formats import open_slide
 from wsimil.warning import WarningKind, warning
 
 log = logging.getLogger(__name__)
@@ -35,11 +34,11 @@ class DrawJob:
 
     def run(self, task: Task) -> str | None:
         """Draw what can be drawn, and say why there is no overlay if there is none."""
-        result = locate(self.result, self.moved, self.near)
-        if result != self.result:
-            result.write(self.folder)
-        if result.path and Path(result.path).exists():
-            with open_slide(Path(result.path)) as slide:
+        result, slide = open_located(self.result, self.moved, self.near, task.tick)
+        if slide:
+            with slide:
+                if result != self.result:
+                    result.write(self.folder)
                 draw(self.folder, result, slide, self.drawing, tick=task.tick)
             return None
         if (self.folder / "overlay.png").exists():
@@ -66,7 +65,9 @@ def draw_slides(
             undrawn[slide_id] = "its features were imported without coordinates or a tile size"
         elif not (result.plane or slide_id in moved):
             undrawn[slide_id] = "its slide is not known; give the folder with --slides"
-        elif slide_id in moved or not is_drawn(out / slide_id, result, manifest.drawing):
+        elif _needs_checking(result, moved.get(slide_id)) or not is_drawn(
+            out / slide_id, result, manifest.drawing
+        ):
             jobs[slide_id] = DrawJob(
                 folder=out / slide_id,
                 result=result,
@@ -86,6 +87,11 @@ def draw_slides(
     }
     rows = [_with_overlay_warning(row, messages.get(row.slide_id)) for row in manifest.slides]
     return manifest.model_copy(update={"slides": rows}), failed
+
+
+def _needs_checking(result: SlideResult, given: Source | None) -> bool:
+    """A given slide is compared with the result, unless it would only be downloaded again."""
+    return given is not None and not (given.is_remote and given.location == result.path)
 
 
 def _check_concept(result: SlideResult, drawing: Drawing) -> None:

@@ -9,7 +9,8 @@ from wsimil.cluster.task import Failure, Task
 from wsimil.errors import SlideError
 from wsimil.files import write_jpeg
 from wsimil.settings import Compute, Settings, Tiling, Tissue
-from wsimil.slides.formats import open_slide
+from wsimil.slides.find import Source
+from wsimil.slides.staging import open_source
 from wsimil.tiling.inspection import SlideCheck
 from wsimil.tiling.layout import lay_tiles
 
@@ -18,7 +19,7 @@ from wsimil.tiling.layout import lay_tiles
 class MaskJob:
     """A slide, and where the picture of its tiles goes."""
 
-    path: Path
+    source: Source
     mpp: float
     tiling: Tiling
     tissue: Tissue
@@ -26,7 +27,7 @@ class MaskJob:
 
     def run(self, task: Task) -> tuple[int, list[str]]:
         """Return the number of tiles, and the warnings from laying them."""
-        with open_slide(self.path) as slide:
+        with open_source(self.source, task.tick) as slide:
             layout = lay_tiles(slide, self.mpp, self.tiling, self.tissue, tick=task.tick)
         write_jpeg(self.picture, layout.preview, quality=85)
         if not len(layout.coords):
@@ -40,7 +41,7 @@ def draw_contact_sheet(folder: Path, checks: Mapping[str, SlideCheck], chosen: S
 
     jobs = {
         slide_id: MaskJob(
-            path=Path(check.path),
+            source=check.source,
             mpp=check.mpp,
             tiling=chosen[Tiling],
             tissue=chosen[Tissue],

@@ -13,6 +13,7 @@ from wsimil.outputs.model import cached_manifest
 from wsimil.outputs.results import ResultsManifest, SlideResult
 from wsimil.outputs.tiles import Tiles
 from wsimil.settings import Compute
+from wsimil.slides.urls import as_url
 from wsimil.store.bag import Bag
 from wsimil.store.moments import Moments
 from wsimil.store.store import Store
@@ -47,7 +48,7 @@ class PredictJob:
         """Give finished results the paths at which the store has last seen their slides."""
         for slide_id, bag in self.open_bags().items():
             result, path = SlideResult.require(self.out / slide_id), bag.slide.path
-            if path and path != result.path and Path(path).exists():
+            if path and path != result.path and (as_url(path) or Path(path).exists()):
                 result.model_copy(update={"path": path}).write(self.out / slide_id)
 
     def run(self, task: Task) -> None:

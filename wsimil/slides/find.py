@@ -1,91 +1,87 @@
-"""From a folder, files or a table of paths to slides with ids."""
+"""From a folder, files, URLs or a table of paths to slides with ids."""
 
-import hashlib
 import logging
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 from wsimil import tables
-from wsimil.errors import InputError, SlideError, some
+from wsimil.errors import InputError, some
 from wsimil.files import name_problem
 from wsimil.settings import PLAUSIBLE_MPP, PathLike
+from wsimil.slides.dicom import dicom_slides
 from wsimil.slides.formats import SUFFIXES, UNSUPPORTED_SUFFIXES
+from wsimil.slides.source import Source as Source
+from wsimil.slides.source import companion_folder, slide_id
+from wsimil.slides.strays import is_stray_file, without_strays
+from wsimil.slides.urls import as_url, without_secrets
 
 log = logging.getLogger(__name__)
 
-_PATH_COLUMNS = ("path", "slide_path", "file_path", "wsi_path", "file", "filename", "wsi")
+_PATH_COLUMNS = (
+    "path",
+    "slide_path",
+    "file_path",
+    "wsi_path",
+    "file",
+    "filename",
+    "wsi",
+    "url",
+    "uri",
+)
 _ID_COLUMNS = ("slide_id", "slide", "id")
 _MPP_COLUMNS = ("mpp", "slide_mpp", "resolution", "microns_per_pixel", "um_per_px", "spacing")
-_SAMPLES, _SAMPLE_BYTES = 64, 2**18
 
 Slides = PathLike | Iterable[PathLike]
 
 
-@dataclass(frozen=True)
-class Source:
-    """A slide's files."""
-
-    id: str
-    path: Path
-    """What `open_slide` is given."""
-    table_mpp: float | None = None
-    series: tuple[Path, ...] = ()
-    """The files of a DICOM slide."""
-
-    def files(self) -> list[Path]:
-        """Return every file that belongs to the slide."""
-        if self.path.suffix.lower() == ".mrxs":
-            return [self.path, *sorted(self.path.with_suffix("").glob("[!.]*.*"))]
-        return list(self.series) or [self.path]
-
-    def stat(self) -> tuple[int, int]:
-        """Return the size and the latest change, which tell cheaply that nothing has changed."""
-        try:
-            stats = [file.stat() for file in self.files()]
-        except OSError as error:
-            raise SlideError(
-                f"{self.path} cannot be read: {error.strerror}. Restore it or correct the link."
-            ) from None
-        return sum(stat.st_size for stat in stats), max(stat.st_mtime_ns for stat in stats)
-
-    def fingerprint(self) -> str:
-        """Hash all of a file up to 16 MB, else its size and 64 pieces spread over it."""
-        hashed = hashlib.sha256()
-        for path in self.files():
-            size = path.stat().st_size
-            hashed.update(str(size).encode())
-            step = max(_SAMPLE_BYTES, (size - _SAMPLE_BYTES) / (_SAMPLES - 1))
-            with path.open("rb") as file:
-                for piece in range(_SAMPLES):
-                    file.seek(round(piece * step))
-                    hashed.update(file.read(_SAMPLE_BYTES))
-        return hashed.hexdigest()[:32]
-
-
 def find_slides(slides: Slides) -> list[Source]:
-    """Return the slides in folders, files or tables, by id. Two with one id are refused."""
+    """Return the slides in folders, files, URLs or tables, by id. Two with one id are refused."""
     places = [slides] if isinstance(slides, str | os.PathLike) else list(slides)
-    found: list[Source] = []
-    files: list[Path] = []
-    for place in (Path(os.path.abspath(place)) for place in places):
-        if place.is_dir():
-            files += walk(place)
-        elif not place.exists():
-            raise InputError(f"{place} does not exist. Give a folder, slide files or a table.")
-        elif place.suffix.lower() in tables.SUFFIXES:
-            found += _from_table(place)
-        else:
-            found.append(source_at(place))
-    if other := [file.name for file in files if file.suffix.lower() in UNSUPPORTED_SUFFIXES]:
-        log.warning("OpenSlide cannot read %s. Convert such files to tiled TIFF.", some(other))
-    found += [Source(f.stem, f) for f in files if f.suffix.lower() in set(SUFFIXES) - {".dcm"}]
-    found += _dicom_slides(file for file in files if file.suffix.lower() == ".dcm")
+    found = [source for place in places for source in _slides_at(place)]
     if not found:
-        raise InputError(f"No slides in {some(places)}. Slides end in {', '.join(SUFFIXES)}.")
+        shown = some(without_secrets(as_url(place) or os.fspath(place)) for place in places)
+        raise InputError(f"No slides in {shown}. Slides end in {', '.join(SUFFIXES)}.")
     return _distinct(found)
+
+
+def _slides_at(place: PathLike) -> list[Source]:
+    if url := as_url(place):
+        from wsimil.slides.remote import remote_slides
+
+        return remote_slides(url)
+    path = Path(os.path.abspath(place))
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give a folder, slide files, a URL or a table.")
+    if path.is_dir() and not _is_ome_zarr(path):
+        return _in_folder(path)
+    name = path.name.lower()
+    is_table = name.endswith(tables.SUFFIXES) and not name.endswith(SUFFIXES)
+    return list(_from_table(path)) if is_table else [source_at(path)]
+
+
+def _in_folder(folder: Path) -> list[Source]:
+    files = list(walk(folder))
+    if other := [file.name for file in files if file.suffix.lower() in UNSUPPORTED_SUFFIXES]:
+        log.warning("wsimil cannot read %s. Convert such files to OME-TIFF.", some(other))
+    companions = {file.with_name(name) for file in files if (name := companion_folder(file.name))}
+    files = [
+        f for f in files if f.name.lower().endswith(SUFFIXES) and companions.isdisjoint(f.parents)
+    ]
+    files = without_strays(files, folder, is_stray_file)
+    whole = [source_at(file) for file in files if file.suffix.lower() != ".dcm"]
+    return whole + dicom_slides(file for file in files if file.suffix.lower() == ".dcm")
+
+
+def _is_ome_zarr(folder: Path) -> bool:
+    """Tell an image from other Zarr data, such as features."""
+    if folder.suffix.lower() != ".zarr":
+        return False
+    files = (folder / name for name in (".zattrs", "zarr.json"))
+    text = b"".join(file.read_bytes() for file in files if os.path.isfile(file))
+    is_named_so = folder.name.lower().endswith(".ome.zarr")
+    return is_named_so or b'"multiscales"' in text or b'"bioformats2raw.layout"' in text
 
 
 def slides_by_id(slides: Slides | None) -> dict[str, Source]:
@@ -93,8 +89,16 @@ def slides_by_id(slides: Slides | None) -> dict[str, Source]:
     return {source.id: source for source in find_slides(slides)} if slides else {}
 
 
+def remote_by_id(sources: Iterable[Source]) -> dict[str, Source]:
+    """Return the slides that a later stage may not find by itself: signatures are not stored."""
+    return {source.id: source for source in sources if source.is_remote}
+
+
 def walk(folder: Path) -> Iterator[Path]:
-    """Yield the visible files under a folder. Links are followed, each folder once."""
+    """Yield the visible files under a folder. Links are followed, each folder once.
+
+    An OME-Zarr is yielded as if it were a file.
+    """
     seen = set()
 
     def unreadable(error: OSError) -> None:
@@ -109,37 +113,26 @@ def walk(folder: Path) -> Iterator[Path]:
             continue
         seen.add(here.resolve())
         folders[:] = sorted(name for name in folders if name[0] not in ".$@" and name != "__MACOSX")
-        yield from (here / name for name in sorted(names) if not name.startswith("."))
-
-
-def _dicom_slides(files: Iterable[Path]) -> list[Source]:
-    folders: dict[Path, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
-    for file in files:
-        folders[file.parent][_series_uid(file)].append(file)
-    return [
-        Source(
-            folder.name if len(every) == 1 and len(own) > 1 else own[0].stem, own[0], None, (*own,)
-        )
-        for folder, every in folders.items()
-        for own in every.values()
-    ]
+        images = [name for name in folders if _is_ome_zarr(here / name)]
+        folders[:] = [name for name in folders if name not in images]
+        yield from (here / name for name in sorted(names + images) if not name.startswith("."))
 
 
 def source_at(file: Path) -> Source:
     """Return the slide that a file is, or is a part of."""
     if file.suffix.lower() != ".dcm":
-        return Source(file.stem, file)
+        return Source(slide_id(file.name), file)
     beside = sorted(other for other in file.parent.glob("[!.]*") if other.suffix.lower() == ".dcm")
-    return next((s for s in _dicom_slides(beside) if file in s.series), Source(file.stem, file))
+    return next((s for s in dicom_slides(beside) if file in s.series), Source(file.stem, file))
 
 
-def _series_uid(file: Path) -> str:
-    import pydicom
+def source_of(location: str, base: Path = Path()) -> Source:
+    """Return the slide at a URL, or at a path that counts from `base`."""
+    if url := as_url(location):
+        from wsimil.slides.remote import RemoteSource
 
-    try:
-        return str(pydicom.dcmread(file, stop_before_pixels=True).SeriesInstanceUID)
-    except Exception:  # it becomes a slide of its own, and opening that names the cause
-        return str(file)
+        return RemoteSource.at(url)
+    return source_at(Path(os.path.abspath(base / os.path.expanduser(location))))
 
 
 def _from_table(path: Path) -> Iterator[Source]:
@@ -152,11 +145,11 @@ def _from_table(path: Path) -> Iterator[Source]:
         if not typed:
             raise InputError(
                 f"{path}: row {row} has no path. A slide table needs a column 'path', "
-                f"and may have 'slide_id' and 'mpp'. This one has {some(table.header)}."
+                "and may have 'slide_id' and 'mpp'. "
+                f"This one has {some(map(without_secrets, table.header))}."
             )
-        file = Path(os.path.abspath(path.parent / os.path.expanduser(typed)))
-        own = source_at(file)
-        yield Source(ids[row] or own.id, own.path, _mpp(path, row, mpps[row]), own.series)
+        own = source_of(typed, path.parent)
+        yield replace(own, id=ids[row] or own.id, table_mpp=_mpp(path, row, mpps[row]))
 
 
 def _mpp(path: Path, row: int, typed: str) -> float | None:
@@ -180,16 +173,21 @@ def _distinct(found: list[Source]) -> list[Source]:
     for source in found:
         if problem := name_problem(source.id):
             raise InputError(
-                f"{str(source.path)!r} would have the id {source.id!r}, but {problem}. "
+                f"{source.location!r} would have the id {source.id!r}, but {problem}. "
                 "Rename the file, or give it an id in a slide table."
             )
         # Ids that differ only in case are one folder on a laptop.
         first = by_id.setdefault(source.id.casefold(), source)
-        if (first.path.resolve(), first.table_mpp) != (source.path.resolve(), source.table_mpp):
-            clashes.append(f"'{source.id}' ({first.path} and {source.path})")
+        if _identity(first) != _identity(source):
+            clashes.append(f"'{source.id}' ({first.location} and {source.location})")
     if clashes:
         raise InputError(
             f"Two slides have one id: {some(clashes)}. Rename or remove one of each pair, "
             "or list the slides in a table with 'path' and 'slide_id' columns."
         )
     return sorted(by_id.values(), key=lambda source: source.id)
+
+
+def _identity(source: Source) -> object:
+    # A URL counts with its query, which may be all that tells two slides apart.
+    return source if source.is_remote else (source.path.resolve(), source.table_mpp)

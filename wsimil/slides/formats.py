@@ -6,8 +6,13 @@ from pathlib import Path
 
 from wsimil import limits
 from wsimil.errors import SlideError
+from wsimil.slides.fastslide_reader import FastSlideReader
 from wsimil.slides.openslide_reader import OpenSlideReader
+from wsimil.slides.plain_reader import PlainReader
 from wsimil.slides.reader import SlideReader
+from wsimil.slides.strays import PICTURE_SUFFIXES
+from wsimil.slides.tiff import needs_tifffile
+from wsimil.slides.tiff_reader import TiffReader
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,36 +24,47 @@ class Format:
     open: Callable[[Path], SlideReader]
 
 
-_OPENSLIDE = Format(
-    suffixes=(
-        ".svs",
-        ".tif",
-        ".tiff",
-        ".ndpi",
-        ".mrxs",
-        ".scn",
-        ".bif",
-        ".vms",
-        ".vmu",
-        ".svslide",
-        ".dcm",
-        ".czi",
-        ".avs",
-        ".btf",
+def _open_by_content(path: Path) -> SlideReader:
+    return TiffReader(path) if needs_tifffile(path) else OpenSlideReader(path)
+
+
+def _open_czi(path: Path) -> SlideReader:
+    try:
+        return OpenSlideReader(path)
+    except SlideError:
+        if not (path.is_file() and path.stat().st_size):
+            raise
+    return FastSlideReader(path)
+
+
+def _open_zarr(path: Path) -> SlideReader:
+    from wsimil.slides.zarr_reader import ZarrReader  # zarr is slow to import
+
+    return ZarrReader(path)
+
+
+FORMATS = (
+    Format(suffixes=(".tif", ".tiff", ".btf", ".tf2", ".tf8"), open=_open_by_content),
+    Format(
+        suffixes=(".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".avs"),
+        open=OpenSlideReader,
     ),
-    open=OpenSlideReader,
+    Format(suffixes=(".dcm",), open=OpenSlideReader),
+    Format(suffixes=(".czi",), open=_open_czi),
+    Format(suffixes=(".vsi",), open=FastSlideReader),
+    Format(suffixes=(".zarr", ".zarr.zip", ".ozx"), open=_open_zarr),
+    Format(suffixes=PICTURE_SUFFIXES, open=PlainReader),
 )
-FORMATS = (_OPENSLIDE,)
 """The first row that matches a file's name opens it."""
 SUFFIXES = tuple(suffix for each in FORMATS for suffix in each.suffixes)
-UNSUPPORTED_SUFFIXES = (".vsi", ".isyntax", ".i2syntax", ".kfb", ".sdpc", ".qptiff", ".lif", ".nd2")
+UNSUPPORTED_SUFFIXES = (".isyntax", ".i2syntax", ".kfb", ".sdpc", ".qptiff", ".lif", ".nd2")
 """Slides that no reader opens. They are named in a warning when a folder holds them."""
 
 
 def open_slide(path: Path) -> SlideReader:
-    """Open a slide. A file with an unknown suffix goes to OpenSlide, which looks at its content."""
-    matching = (each for each in FORMATS if path.name.lower().endswith(each.suffixes))
-    slide = next(matching, _OPENSLIDE).open(path)
+    """Open a slide. A file with an unknown suffix is opened by its content."""
+    matching = (each.open for each in FORMATS if path.name.lower().endswith(each.suffixes))
+    slide = next(matching, _open_by_content)(path)
     width, height = slide.plane.width, slide.plane.height
     if max(width, height) > limits.SLIDE_EDGE_PX:
         slide.close()

@@ -1,6 +1,6 @@
 """What every kind of slide reader offers. `formats.open_slide` chooses the kind for a file."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, Self
@@ -44,6 +44,8 @@ class SlideReader(Protocol):
     stated: StatedResolution
     """The resolution that the file states."""
     background: Colour
+    on_exit: Callable[[], object] | None = None
+    """Called when `with` has closed the slide."""
 
     def read(
         self,
@@ -86,3 +88,5 @@ class SlideReader(Protocol):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+        if self.on_exit:
+            self.on_exit()

@@ -36,31 +36,34 @@ class StoredTiles:
         with tifffile.TiffFile(path) as tiff:
             pages = [page.aspage() for page in tiff.pages]
             pages = [p for p in pages if p.is_tiled and (p.imagewidth, p.imagelength) == size]
-            if len(pages) != 1:
-                return None
-            page = pages[0]
-            grid = (-(-size[1] // page.tilelength), -(-size[0] // page.tilewidth))
-            layout = (page.samplesperpixel, page.bitspersample, page.planarconfig)
-            if (
-                layout != (3, 8, tifffile.PLANARCONFIG.CONTIG)
-                or page.photometric not in (tifffile.PHOTOMETRIC.RGB, tifffile.PHOTOMETRIC.YCBCR)
-                or page.tags.valueof("Orientation", 1) != 1
-                or len(page.dataoffsets) != grid[0] * grid[1]
-            ):
-                return None
-            shape = (page.tilelength, page.tilewidth, 3)
-            if is_jpeg := page.compression == tifffile.COMPRESSION.JPEG:
-                decode = partial(_decode_jpeg, _jpeg_header(page), shape)
-            else:
-                decode = partial(_decode_other, page.decode, shape)
-            return cls(
-                is_jpeg=is_jpeg,
-                tile_width=page.tilewidth,
-                tile_height=page.tilelength,
-                offsets=np.array(page.dataoffsets, np.int64).reshape(grid),
-                lengths=np.array(page.databytecounts, np.int64).reshape(grid),
-                decode=decode,
-            )
+            return cls.of(pages[0]) if len(pages) == 1 else None
+
+    @classmethod
+    def of(cls, page: tifffile.TiffPage) -> "StoredTiles | None":
+        """Return a tiled page's tiles, if it is plain 8-bit colour."""
+        size = (page.imagewidth, page.imagelength)
+        grid = (-(-size[1] // page.tilelength), -(-size[0] // page.tilewidth))
+        layout = (page.samplesperpixel, page.bitspersample, page.planarconfig)
+        if (
+            layout != (3, 8, tifffile.PLANARCONFIG.CONTIG)
+            or page.photometric not in (tifffile.PHOTOMETRIC.RGB, tifffile.PHOTOMETRIC.YCBCR)
+            or page.tags.valueof("Orientation", 1) != 1
+            or len(page.dataoffsets) != grid[0] * grid[1]
+        ):
+            return None
+        shape = (page.tilelength, page.tilewidth, 3)
+        if is_jpeg := page.compression == tifffile.COMPRESSION.JPEG:
+            decode = partial(_decode_jpeg, jpeg_header(page), shape)
+        else:
+            decode = partial(_decode_other, page.decode, shape)
+        return cls(
+            is_jpeg=is_jpeg,
+            tile_width=page.tilewidth,
+            tile_height=page.tilelength,
+            offsets=np.array(page.dataoffsets, np.int64).reshape(grid),
+            lengths=np.array(page.databytecounts, np.int64).reshape(grid),
+            decode=decode,
+        )
 
     def span(self, row: int, column: int) -> tuple[int, int]:
         """Return a tile's offset and length in the file. An absurd length counts as absent."""
@@ -69,8 +72,12 @@ class StoredTiles:
         return (int(self.offsets[row, column]), length) if plausible else (0, 0)
 
 
-def _jpeg_header(page: tifffile.TiffPage) -> bytes:
-    # The TIFF's tag decides the colour coding. An Adobe marker passes it to the decoder.
+def jpeg_header(page: tifffile.TiffPage) -> bytes:
+    """Return what replaces the first two bytes of a page's JPEG tiles, to make each a whole JPEG.
+
+    An Adobe marker passes the TIFF's colour coding to the decoder. A tile's own JFIF marker
+    overrides it, and rightly: QuPath tags such tiles as RGB.
+    """
     ycbcr = page.photometric == tifffile.PHOTOMETRIC.YCBCR
     adobe = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00" + bytes([ycbcr])
     return _START + adobe + (page.jpegtables or b"").removeprefix(_START).removesuffix(_END)

@@ -1,7 +1,6 @@
-"""What a TIFF's tags say is wrong with it: it is cut short, not tiled, or holds several images."""
+"""What a TIFF's tags say is wrong with it: it is cut short, or holds several images."""
 
 import logging
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,30 +8,31 @@ import numpy as np
 import tifffile
 from defusedxml import ElementTree
 
+from wsimil.errors import SlideError
+from wsimil.slides.scenes import ASSOCIATED_IMAGE
+
 # tifffile logs about each damaged tag. Our own message about the slide says it once.
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)
 
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_CONVERT = "Convert it to a tiled, pyramidal TIFF, for example with `vips tiffsave`."
-_COPY_AGAIN = "It is probably half copied: copy it again."
+COPY_AGAIN = "It is probably half copied: copy it again."
 _SPLIT = (
     "Save each image that you need as a file of its own, for example with "
     '`vips tiffload SLIDE "one.tif[tile,pyramid,bigtiff,compression=jpeg,Q=90]" --page 0`.'
 )
-_ASSOCIATED_IMAGE = re.compile(r"\b(label|macro|thumbnail|overview)\b", re.IGNORECASE)
 _NDPI_FOCAL_PLANE, _NDPI_MAGNIFICATION = 65424, 65421
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Image:
-    """A TIFF page, or an image in OME metadata."""
+    """A TIFF page."""
 
     width: int
     height: int
     pixel_size: float | None
     """In the file's unit."""
     name: str
-    may_be_scan: bool = True
+    may_be_scan: bool
 
 
 def why_unreadable(path: Path, reason: str) -> str:
@@ -43,20 +43,15 @@ def why_unreadable(path: Path, reason: str) -> str:
     except OSError as error:
         return f"{path} cannot be read: {error.strerror}. Check its permissions."
     if not start:
-        return f"{path.name} is empty. {_COPY_AGAIN}"
+        return f"{path.name} is empty. {COPY_AGAIN}"
     if path.suffix.lower() == ".mrxs" and not (path.with_suffix("") / "Slidedat.ini").exists():
         return f"{path.name} needs its folder '{path.stem}' beside it. Copy that too."
     if start in _TIFF_STARTS:
         try:
             if cause := why_not_whole(path):
                 return cause
-            with tifffile.TiffFile(path) as tiff:
-                if tiff.is_ome:
-                    return f"{path.name} is an OME-TIFF that OpenSlide cannot read. {_CONVERT}"
-                if not tiff.pages.first.is_tiled:
-                    return f"{path.name} is a plain TIFF picture, without tiles. {_CONVERT}"
         except Exception:  # a cut file fails in tifffile in many ways, all with one meaning
-            return f"{path.name} is a TIFF whose directory is missing. {_COPY_AGAIN}"
+            return f"{path.name} is a TIFF whose directory is missing. {COPY_AGAIN}"
     return (
         f"{path.name} is not a slide that OpenSlide can read ({reason}). If it opens in its "
         "scanner's viewer, export each of its images as a tiled TIFF. If not, copy it again."
@@ -68,7 +63,7 @@ def why_not_whole(path: Path) -> str | None:
     with tifffile.TiffFile(path) as tiff:
         page = tiff.pages.first
         if np.add(page.dataoffsets, page.databytecounts).max() > tiff.filehandle.size:
-            return f"{path.name} ends before its last tile. {_COPY_AGAIN}"
+            return f"{path.name} ends before its last tile. {COPY_AGAIN}"
         if page.is_scn or page.is_ndpi or page.is_bif or page.is_philips:
             return None  # OpenSlide knows what each of their pages is
         planar = page.planarconfig == tifffile.PLANARCONFIG.SEPARATE
@@ -77,9 +72,32 @@ def why_not_whole(path: Path) -> str | None:
                 f"{path.name} stores its colours as separate planes, in a way that OpenSlide "
                 "cannot read. Export it as a tiled TIFF with interleaved RGB."
             )
-        if contents := _several_images(tiff):
-            return f"{path.name} holds {contents}, and wsimil reads one image per file. {_SPLIT}"
+        return _why_not_one_image(path, tiff)
+
+
+def require_one_image(path: Path) -> None:
+    """Refuse a TIFF with several scans, and no metadata to tell scenes from focal planes."""
+    with tifffile.TiffFile(path) as tiff:
+        if cause := _why_not_one_image(path, tiff):
+            raise SlideError(cause)
+
+
+def _why_not_one_image(path: Path, tiff: tifffile.TiffFile) -> str | None:
+    if ".ome." in path.name.lower() and "ImageDescription" not in tiff.pages.first.tags:
+        return f"{path.name} has lost its OME metadata, which end the file. {COPY_AGAIN}"
+    if contents := _several_images(tiff):
+        return f"{path.name} holds {contents}, and wsimil reads one image per file. {_SPLIT}"
     return None
+
+
+def needs_tifffile(path: Path) -> bool:
+    """Say whether a file is an OME-TIFF, of which OpenSlide sees one level, or has no tiles."""
+    try:
+        with tifffile.TiffFile(path) as tiff:
+            page = tiff.pages.first
+            return tiff.is_ome or not (page.is_tiled or page.is_ndpi or page.is_bif)
+    except Exception:  # `why_unreadable` explains it
+        return False
 
 
 def focal_planes(path: Path) -> int:
@@ -98,32 +116,9 @@ def _several_images(tiff: tifffile.TiffFile) -> str | None:
     pages = [page.aspage() for page in tiff.pages]
     if pages[0].imagedepth > 1:
         return f"{pages[0].imagedepth} focal planes (a z-stack)"
-    if tiff.is_ome and len(pages) > 1 and (contents := _several_ome_images(pages[0].description)):
-        return contents
     images = [_page_image(page, aperio=tiff.is_svs) for page in pages if not page.is_mask]
     count = _count_scans(images) if images else 0
     return f"{count} images (scenes, focal planes of a z-stack, or channels)" if count > 1 else None
-
-
-def _several_ome_images(xml: str) -> str | None:
-    try:
-        found = ElementTree.fromstring(xml).findall("{*}Image[{*}Pixels]")
-        pixels = [image.find("{*}Pixels").attrib for image in found]
-        images = [
-            _Image(
-                width=int(sizes["SizeX"]),
-                height=int(sizes["SizeY"]),
-                pixel_size=float(sizes.get("PhysicalSizeX", 0)) or None,
-                name=image.get("Name", ""),
-            )
-            for image, sizes in zip(found, pixels, strict=True)
-        ]
-        planes = int(pixels[0].get("SizeZ", 1))
-    except (ElementTree.ParseError, LookupError, ValueError):
-        return None  # the pages are still counted
-    if (scenes := _count_scans(images)) > 1:
-        return f"{scenes} scenes"
-    return f"{planes} focal planes (a z-stack)" if planes > 1 else None
 
 
 def _page_image(page: tifffile.TiffPage, *, aperio: bool) -> _Image:
@@ -147,7 +142,7 @@ def _count_scans(images: list[_Image]) -> int:
             return True
         if not image.may_be_scan:
             return False
-        if _ASSOCIATED_IMAGE.search(image.name) and not _ASSOCIATED_IMAGE.search(first.name):
+        if ASSOCIATED_IMAGE.search(image.name) and not ASSOCIATED_IMAGE.search(first.name):
             return False
         if image.width * image.height > first.width * first.height:
             return True

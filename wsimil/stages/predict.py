@@ -21,7 +21,7 @@ from wsimil.outputs.model import ModelManifest
 from wsimil.outputs.results import check_results_folder
 from wsimil.report.results import write_results
 from wsimil.settings import Compute, Drawing, Labelling, PathLike, Settings, lists_settings
-from wsimil.slides.find import Slides, Source, find_slides, slides_by_id
+from wsimil.slides.find import Slides, Source, find_slides, remote_by_id, slides_by_id
 from wsimil.store.store import Store
 
 
@@ -61,7 +61,7 @@ def predict(
     cohort = load_cohort(Path(labels), ids, chosen[Labelling]) if labels else None
     if labels and cohort:
         cohort.check_classes(manifest.classes, Path(labels))
-    moved = slides_by_id(slides)
+    moved = remote_by_id(sources) | slides_by_id(slides)
 
     recipe = manifest.known_recipe
     if opened:

@@ -27,7 +27,7 @@ from wsimil.settings import (
     Settings,
     lists_settings,
 )
-from wsimil.slides.find import Slides, find_slides
+from wsimil.slides.find import Slides, find_slides, remote_by_id
 from wsimil.stages.predict import predict_planned
 from wsimil.stages.train import train_on
 from wsimil.store.bag_set import BagSet
@@ -88,6 +88,6 @@ def run(
             out=out / "results",
             out_of_fold=True,
         )
-        results = predict_planned(prediction, chosen, moved={}, heatmaps=True)
+        results = predict_planned(prediction, chosen, moved=remote_by_id(sources), heatmaps=True)
     failed = results.failed | model.failed | stored.failed
     return replace(results, path=out, failed=failed, metrics=model.metrics, report=model.report)

@@ -1,9 +1,10 @@
 """Look at every slide of a cohort, for `wsimil check`."""
 
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from wsimil.cluster.progress import tracked
@@ -12,7 +13,10 @@ from wsimil.settings import Tiling
 from wsimil.slides.find import Source
 from wsimil.tiling.survey import Survey, survey
 
+log = logging.getLogger(__name__)
+
 _TISSUE_IF_UNKNOWN = 0.5
+_MOST_DOWNLOADS = 4
 
 
 @dataclass(kw_only=True)
@@ -20,7 +24,7 @@ class SlideCheck:
     """What is known of one slide. `cause` says why it cannot be used, if it cannot."""
 
     slide_id: str
-    path: str
+    source: Source
     width: int | None = None
     height: int | None = None
     mpp: float | None = None
@@ -31,7 +35,8 @@ class SlideCheck:
     def as_row(self) -> dict[str, Any]:
         """Return the slide's row in the outcome's table."""
         row = {"slide_id": self.slide_id, "status": "failed" if self.cause else "ok"}
-        return row | asdict(self) | {"warnings": "; ".join(self.warnings)}
+        facts = {name: value for name, value in vars(self).items() if name != "source"}
+        return row | {"path": self.source.location} | facts | {"warnings": "; ".join(self.warnings)}
 
 
 def inspect_slides(
@@ -45,13 +50,16 @@ def inspect_slides(
         except (SlideError, OSError) as error:
             return str(error)
 
+    if remote := sum(source.is_remote for source in sources):
+        threads = min(threads, _MOST_DOWNLOADS)
+        log.info("%d slides are remote. Each is downloaded to be checked, and not kept.", remote)
     with ThreadPoolExecutor(threads) as pool:
         surveys = list(tracked("check", pool.map(look, sources), len(sources)))
     shares = [s.tissue for s in surveys if isinstance(s, Survey) and s.tissue is not None]
     mean_share = sum(shares) / len(shares) if shares else _TISSUE_IF_UNKNOWN
     checks = {}
     for source, found in zip(sources, surveys, strict=True):
-        check = checks[source.id] = SlideCheck(slide_id=source.id, path=str(source.path))
+        check = checks[source.id] = SlideCheck(slide_id=source.id, source=source)
         if isinstance(found, str):
             check.cause = found
             continue

@@ -46,7 +46,7 @@ class SlideRequest:
         record = self.store.slide(self.source.id)
         is_current = (
             record is not None
-            and (record.path, record.stat) == (str(self.source.path), self.source.stat())
+            and (record.path, record.stat) == (self.source.location, self.source.stat())
             and self._as_requested(record).model_dump() == record.model_dump()
             and self.store.is_intact(self.source.id)
         )
@@ -61,7 +61,7 @@ class SlideRequest:
         """
         slide_id, old = self.source.id, self.store.slide(self.source.id)
         facts = {
-            "path": str(self.source.path),
+            "path": self.source.location,
             "stat": stat,
             "fingerprint": self.source.fingerprint(),
             **slide.call(header_fields, tick),

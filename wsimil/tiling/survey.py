@@ -8,9 +8,9 @@ from wsimil.errors import SlideError
 from wsimil.geometry import Frame, coarsest_level
 from wsimil.settings import Tiling
 from wsimil.slides.find import Source
-from wsimil.slides.formats import open_slide
 from wsimil.slides.picture import read_picture
 from wsimil.slides.reader import CorruptPixelsError, SlideReader
+from wsimil.slides.staging import open_source
 from wsimil.tiling.layout import checked_edge
 from wsimil.tiling.tissue import stained_share, why_not_stained
 
@@ -35,7 +35,7 @@ class Survey:
 
 def survey(source: Source, tiling: Tiling, slide_mpp: float | None) -> Survey:
     """Look at a slide, or raise what tiling it would."""
-    with open_slide(source.path) as slide:
+    with open_source(source) as slide:
         stated, box = slide.stated, slide.plane.scanned
         mpp = stated.resolve(source.path.name, source.table_mpp, slide_mpp)
         edge = checked_edge(slide, mpp, tiling)

@@ -12,7 +12,7 @@ from PIL import Image
 
 from wsimil.errors import SlideError
 from wsimil.geometry import Frame
-from wsimil.heatmaps.locate import locate
+from wsimil.heatmaps.locate import open_located
 from wsimil.heatmaps.maps import Map, available, gradient
 from wsimil.heatmaps.raster import paint
 from wsimil.heatmaps.regions import find_regions
@@ -22,7 +22,6 @@ from wsimil.outputs.results import ResultsManifest, SlideResult
 from wsimil.outputs.tiles import PlacedTiles, read_placed_tiles
 from wsimil.outputs.verdicts import Verdict, read_verdicts, record_verdict
 from wsimil.slides.find import Source
-from wsimil.slides.formats import open_slide
 from wsimil.slides.picture import read_picture
 from wsimil.slides.reader import SlideReader
 
@@ -131,15 +130,15 @@ class Review:
     def _open(self, slide_id: str, _key: str) -> OpenResult:
         folder = self.folder / slide_id
         near = [self.folder, self.manifest.find_store(self.folder)]
-        result = locate(SlideResult.require(folder), self._moved.get(slide_id), near)
-        if not (result.path and Path(result.path).exists()):
+        result, slide = open_located(SlideResult.require(folder), self._moved.get(slide_id), near)
+        if slide is None:
             raise SlideError("The slide's file was not found. Start the viewer with --slides.")
         name = self.manifest.drawing.show_class or result.explained_output
         return OpenResult(
             folder=folder,
             result=result,
             tiles=read_placed_tiles(folder, result),
-            slide=open_slide(Path(result.path)),
+            slide=slide,
             name=name,
         )
 

@@ -1,0 +1,61 @@
+"""Olympus VSI, and the Zeiss CZIs that OpenSlide refuses, through the optional fastslide."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wsimil.errors import SlideError
+from wsimil.extras import import_extra
+from wsimil.geometry import Pixels
+from wsimil.slides.resolution import StatedResolution
+from wsimil.slides.scene_reader import SceneReader, opening
+from wsimil.slides.scenes import Raster, Scene, why_not_colour
+from wsimil.slides.source import companion_folder
+
+_CHUNK_PX = 1024
+
+
+class FastSlideReader(SceneReader):
+    """The images of a CZI or VSI."""
+
+    name = "fastslide"
+
+    def __init__(self, path: Path) -> None:
+        kind = path.suffix.lower().lstrip(".")
+        fastslide = import_extra("fastslide", extra=kind, needed_by=path.name, error=SlideError)
+        if (folder := companion_folder(path.name)) and not path.with_name(folder).is_dir():
+            raise SlideError(f"{path.name} needs its folder '{folder}' beside it. Copy that too.")
+        with opening(path, f"a {kind.upper()}"):
+            self._slide = fastslide.FastSlide.from_file_path(str(path))
+            images = [self._slide.images[index] for index in range(self._slide.num_images)]
+            super().__init__(path, [self._scene(image) for image in images])
+
+    def _scene(self, image: Any) -> Scene:
+        mpp_x, mpp_y = (mpp or None for mpp in image.mpp)
+        power = self._slide.properties.get("objective_magnification") or None
+        chunk = (_CHUNK_PX, _CHUNK_PX)
+        return Scene(
+            name=image.name,
+            rasters=[
+                Raster(size=size, chunk=chunk, load=partial(_load, image, level))
+                for level, size in enumerate(image.level_dimensions)
+            ],
+            stated=StatedResolution(mpp_x=mpp_x, mpp_y=mpp_y, objective=power),
+            unreadable=why_not_colour(image.num_channels, self._slide.dtype),
+            planes=image.z_count * image.t_count,
+        )
+
+    def close(self) -> None:
+        super().close()
+        self._slide.close()
+
+    def icc_profile(self) -> bytes | None:
+        return self._slide.icc_profile or None
+
+
+def _load(image: Any, level: int, row: int, column: int) -> Pixels:
+    (width, height), x, y = image.level_dimensions[level], column * _CHUNK_PX, row * _CHUNK_PX
+    size = (min(_CHUNK_PX, width - x), min(_CHUNK_PX, height - y))
+    return np.array(image.read_region((x, y), level, size).to_interleaved().numpy())

@@ -1,0 +1,167 @@
+"""OME-Zarr 0.1 to 0.5, as a folder or a zip: one image, or bioformats2raw's series of them."""
+
+import itertools
+import math
+import posixpath
+import zipfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+
+from wsimil.errors import SlideError
+from wsimil.geometry import Pixels
+from wsimil.slides.ome import micrometres, rgb_order
+from wsimil.slides.resolution import StatedResolution
+from wsimil.slides.scene_reader import SceneReader, opening
+from wsimil.slides.scenes import Raster, Scene, why_not_colour
+
+_LEAST_CHUNK_PX = 512
+"""Smaller chunks are read several at a time, since each call costs a millisecond."""
+_CONTRAST, _MOST_CONTRADICTED = 32, 0.05
+
+
+class ZarrReader(SceneReader):
+    """The images of an OME-Zarr. Its `labels`, which are masks, are not read."""
+
+    name = "zarr"
+
+    def __init__(self, path: Path) -> None:
+        with opening(path, "an OME-Zarr"), ExitStack() as stack:
+            store: Any = path
+            root = ""
+            if not path.is_dir():
+                root = _root_in_zip(path)
+                store = zarr.storage.ZipStore(path, mode="r")
+            group = zarr.open_group(store, path=root, mode="r")
+            stack.callback(group.store.close)
+            if not (images := _images(group)):
+                raise SlideError(
+                    f"{path.name} is a Zarr without an OME image or a series of them. "
+                    "Give the folder of one image, which has `multiscales` in its attributes."
+                )
+            super().__init__(path, [_scene(image) for image in images])
+            self._open = stack.pop_all()
+
+    def close(self) -> None:
+        super().close()
+        self._open.close()
+
+
+def _root_in_zip(path: Path) -> str:
+    """Return the outermost group. A zipped folder has its own name in front."""
+    with zipfile.ZipFile(path) as archive:
+        groups = [
+            n for n in archive.namelist() if posixpath.basename(n) in (".zgroup", "zarr.json")
+        ]
+    return posixpath.dirname(min(groups, key=lambda name: name.count("/"), default=""))
+
+
+def _attributes(group: Any) -> Any:
+    return group.attrs.get("ome", group.attrs)
+
+
+def _images(root: Any) -> list[Any]:
+    if "multiscales" in _attributes(root):
+        return [root]
+    if "bioformats2raw.layout" not in _attributes(root):
+        return []
+    listed = _attributes(root["OME"]).get("series") if "OME" in root else None
+    names = listed or itertools.takewhile(root.__contains__, map(str, itertools.count()))
+    return [root[name] for name in names]
+
+
+def _scene(group: Any) -> Scene:
+    attributes = _attributes(group)
+    image = attributes["multiscales"][0]
+    arrays = [group[dataset["path"]] for dataset in image["datasets"]]
+    axes = [a if isinstance(a, dict) else {"name": a} for a in image.get("axes", "tczyx")]
+    names = ["c" if axis.get("type") == "channel" else axis["name"].lower() for axis in axes]
+    sizes = dict(zip(names, arrays[0].shape, strict=True))
+    mpp_x, mpp_y = (
+        micrometres(_scale(image, index), axes[index].get("unit"))
+        for index in (names.index("x"), names.index("y"))
+    )
+    channels = attributes.get("omero", {}).get("channels", [])
+    order = rgb_order(*([str(each.get(key)) for each in channels] for key in ("label", "color")))
+    pyramid = _Pyramid(arrays, names, order)
+    return Scene(
+        name=image.get("name") or "",
+        rasters=[pyramid.raster(level) for level in range(len(arrays))],
+        stated=StatedResolution(mpp_x=mpp_x, mpp_y=mpp_y),
+        unreadable=why_not_colour(sizes.get("c", 1), arrays[0].dtype),
+        planes=math.prod(size for name, size in sizes.items() if name not in ("c", "y", "x")),
+    )
+
+
+def _scale(image: Any, axis: int) -> float | None:
+    """Return level 0's scale. The other levels' are not used: bioformats2raw's can be wrong."""
+    owners = (image["datasets"][0], image)
+    steps = [step for owner in owners for step in owner.get("coordinateTransformations") or ()]
+    scales = [step["scale"][axis] for step in steps if "scale" in step]
+    return math.prod(scales) if scales else None
+
+
+class _Pyramid:
+    """One image's arrays, from the largest."""
+
+    def __init__(self, arrays: Sequence[Any], axes: list[str], order: list[int]) -> None:
+        self._arrays, self._axes, self._order = arrays, axes, order
+
+    def _xy(self, values: Sequence[int]) -> tuple[int, int]:
+        return values[self._axes.index("x")], values[self._axes.index("y")]
+
+    def raster(self, level: int) -> Raster:
+        array = self._arrays[level]
+        size = self._xy(array.shape)
+        width, height = (
+            min(whole, -(-_LEAST_CHUNK_PX // edge) * edge)
+            for edge, whole in zip(self._xy(array.chunks), size, strict=True)
+        )
+        return Raster(
+            size=size, chunk=(width, height), load=partial(self._load, level, width, height)
+        )
+
+    def _read(self, level: int, box: Sequence[int]) -> Pixels:
+        """Return (height, width, 3) for left, top, right and bottom."""
+        wanted = {"y": slice(box[1], box[3]), "x": slice(box[0], box[2]), "c": slice(None)}
+        pixels = self._arrays[level][tuple(wanted.get(axis, 0) for axis in self._axes)]
+        kept = [axis for axis in self._axes if axis in wanted]
+        planes = pixels.transpose([kept.index(axis) for axis in "cyx"])
+        return np.stack([planes[channel] for channel in self._order], axis=2)
+
+    def _load(self, level: int, width: int, height: int, row: int, column: int) -> Pixels | None:
+        """Zarr fills in for a missing chunk, whether it was left out as empty or has been lost."""
+        array, x, y = self._arrays[level], column * width, row * height
+        pixels, fill = self._read(level, (x, y, x + width, y + height)), array.fill_value or 0
+        stored_width, stored_height = self._xy(array.chunks)
+        for top in range(0, len(pixels), stored_height):
+            for left in range(0, pixels.shape[1], stored_width):
+                part = pixels[top : top + stored_height, left : left + stored_width]
+                if not (part[0, 0] == fill).any():
+                    continue
+                empty = [bool((part[..., channel] == fill).all()) for channel in range(3)]
+                box = np.add((0, 0, *part.shape[1::-1]), (x + left, y + top) * 2)
+                if any(empty) and _shows_something(
+                    self._elsewhere(level, box) if all(empty) else part, fill
+                ):
+                    raise ValueError("a chunk is missing")
+                if all(empty):
+                    part[:] = 255
+        return pixels
+
+    def _elsewhere(self, level: int, box: Any) -> Pixels:
+        """Return the inside of the same area in a neighbouring level."""
+        other = level + 1 if level + 1 < len(self._arrays) else max(0, level - 1)
+        scale = np.divide(*(self._xy(self._arrays[each].shape) for each in (other, level)))
+        inside = (box * np.tile(scale, 2)).astype(int) + np.array([2, 2, -2, -2])
+        return self._read(other, inside.clip(0).tolist())
+
+
+def _shows_something(pixels: Pixels, fill: int) -> bool:
+    differs = (np.abs(pixels.astype(np.int16) - fill) > _CONTRAST).any(axis=2)
+    return bool(differs.sum() > _MOST_CONTRADICTED * differs.size)
