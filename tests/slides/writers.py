@@ -1,5 +1,6 @@
 """Write one picture in each format that has a reader, the way that other programs write it."""
 
+import re
 import shutil
 import struct
 from functools import partial
@@ -45,14 +46,15 @@ def write_bgr_pages(path, pixels):
 
 
 def write_ome_with_level_pages(path, pixels):
-    """As vips does without --subifd."""
+    """As vips does without --subifd, and with the usual description, which names no pages."""
     xml = tifffile.OmeXml()
     height, width = pixels.shape[:2]
     sizes = {"PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5}
     xml.addimage("uint8", pixels.shape, (1, 1, 1, height, width, 3), axes="YXS", **sizes)
+    text = re.sub("<TiffData[^>]*>", "", xml.tostring())
     with tifffile.TiffWriter(path) as tiff:
         for step in STEPS:
-            own = {"subfiletype": 1} if step > 1 else {"description": xml.tostring().encode()}
+            own = {"subfiletype": 1} if step > 1 else {"description": text.encode()}
             tiff.write(reduced(pixels, step), tile=(128, 128), metadata=None, **own)
     return path
 

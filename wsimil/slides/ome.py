@@ -48,8 +48,13 @@ class OmeImage:
 
     name: str
     stated: StatedResolution
+    channels: int
     order: list[int]
     """Of its channels, from `rgb_order`."""
+    planes: int
+    """Focal planes times time points."""
+    names_pages: bool
+    """Whether it says which pages of the TIFF it lies in."""
 
 
 def read_ome_images(xml: str) -> list[OmeImage]:
@@ -71,5 +76,8 @@ def _image(image: Any, powers: dict[str, str | None]) -> OmeImage:
     return OmeImage(
         name=image.get("Name", ""),
         stated=StatedResolution(mpp_x=mpp_x, mpp_y=mpp_y, objective=float(power or 0) or None),
+        channels=int(pixels.get("SizeC", 1)),
+        planes=int(pixels.get("SizeZ", 1)) * int(pixels.get("SizeT", 1)),
+        names_pages=pixels.find("{*}TiffData") is not None,
         order=rgb_order([each.get("Name", "") for each in channels], colours),
     )

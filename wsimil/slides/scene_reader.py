@@ -34,7 +34,7 @@ def opening(path: Path, kind: str) -> Iterator[None]:
         ) from None
     except Exception as error:
         raise SlideError(
-            f"{path.name} cannot be opened as {kind} ({error}). "
+            f"{path.name} cannot be opened as {kind} ({_first_line(error)}). "
             "It may be half copied: copy or export it again."
         ) from None
 
@@ -157,10 +157,14 @@ def _decode(file: str, raster: Raster, row: int, column: int) -> Pixels | None:
         raise
     except Exception as error:  # each codec has errors of its own
         raise CorruptPixelsError(
-            f"{file} cannot be decoded at {(x, y)} ({error}). "
+            f"{file} cannot be decoded at {(x, y)} ({_first_line(error)}). "
             "It is damaged or half copied: copy or scan it again."
         ) from None
     return chunk
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0] or type(error).__name__
 
 
 def _lay(part: Pixels, target: Pixels) -> None:

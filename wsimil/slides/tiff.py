@@ -20,6 +20,7 @@ _SPLIT = (
     "Save each image that you need as a file of its own, for example with "
     '`vips tiffload SLIDE "one.tif[tile,pyramid,bigtiff,compression=jpeg,Q=90]" --page 0`.'
 )
+_WEBP_AND_JPEG_XL = (50001, 50002, 52546)
 _NDPI_FOCAL_PLANE, _NDPI_MAGNIFICATION = 65424, 65421
 
 
@@ -91,11 +92,12 @@ def _why_not_one_image(path: Path, tiff: tifffile.TiffFile) -> str | None:
 
 
 def needs_tifffile(path: Path) -> bool:
-    """Say whether a file is an OME-TIFF, of which OpenSlide sees one level, or has no tiles."""
+    """Say whether OpenSlide would refuse a TIFF, or see only one level, as of an OME-TIFF."""
     try:
         with tifffile.TiffFile(path) as tiff:
             page = tiff.pages.first
-            return tiff.is_ome or not (page.is_tiled or page.is_ndpi or page.is_bif)
+            is_plain = not (page.is_tiled or page.is_ndpi or page.is_bif)
+            return tiff.is_ome or is_plain or page.compression in _WEBP_AND_JPEG_XL
     except Exception:  # `why_unreadable` explains it
         return False
 

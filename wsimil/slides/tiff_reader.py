@@ -47,33 +47,32 @@ class TiffReader(SceneReader):
 
     def _ome_scenes(self, path: Path) -> list[Scene]:
         images, every = read_ome_images(self._tiff.pages.first.description), self._tiff.series
-        if len(images) != len(every) or any(
-            series.kind != "ome" or any(page is None for page in series.pages) for series in every
+        if len(images) == 1 and not images[0].names_pages:  # as vips users write it
+            first = self._tiff.pages.first
+            pages = [page.aspage() for page in self._tiff.pages if page.shape == first.shape]
+            if len(pages) * first.samplesperpixel >= images[0].channels:
+                return [self._ome_scene(pages[: len(pages) // images[0].planes or 1], images[0])]
+        elif len(images) == len(every) and all(
+            series.kind == "ome" and None not in list(series.pages) for series in every
         ):
-            raise SlideError(
-                f"{path.name} lacks images that its OME metadata list. If it is half copied, copy "
-                "it again. If they are in other files, join them into one, as `bfconvert` does."
-            )
-        return [self._ome_scene(series, image) for series, image in zip(every, images, strict=True)]
+            return list(map(self._ome_scene, map(_first_plane, every), images))
+        raise SlideError(
+            f"{path.name} lacks images that its OME metadata list. If it is half copied, copy it "
+            "again. If they are in other files, join them into one, as `bfconvert` does."
+        )
 
-    def _ome_scene(self, series: Any, image: OmeImage) -> Scene:
-        sizes = dict(zip(series.axes, series.shape, strict=True))
-        planes = math.prod(size for axis, size in sizes.items() if axis not in "CSYX")
-        first, count = series.pages[0].aspage(), sizes.get("C", 1)
-        channels = _colour_samples(first) * count
-        # The step between two channels' pages depends on the order of the axes.
-        later = series.axes.partition("C")[2]
-        step = math.prod(sizes[axis] for axis in later if axis not in "SYX")
-        order = image.order if count == channels == 3 else [0]
-        stated = image.stated
+    def _ome_scene(self, pages: _Pages, image: OmeImage) -> Scene:
+        first, stated = pages[0], image.stated
+        channels = _colour_samples(first) * len(pages)
         if not stated.mpp_x:
             stated = _tag_resolution(first).model_copy(update={"objective": stated.objective})
+        order = image.order if len(pages) == channels == 3 else [0]
         return Scene(
             name=image.name,
-            rasters=self._pyramid([series.pages[index * step].aspage() for index in order]),
+            rasters=self._pyramid([pages[index] for index in order]),
             stated=stated,
             unreadable=why_not_colour(channels, _sample_type(first)),
-            planes=planes,
+            planes=image.planes,
         )
 
     def _plain_scene(self) -> Scene:
@@ -172,6 +171,13 @@ class TiffReader(SceneReader):
     def icc_profile(self) -> bytes | None:
         with self._lock:
             return self._pages[self.scans[0].rasters[0]][0].iccprofile
+
+
+def _first_plane(series: Any) -> _Pages:
+    """Return a page for each channel. The step between them depends on the order of the axes."""
+    sizes = dict(zip(series.axes, series.shape, strict=True))
+    step = math.prod(sizes[axis] for axis in series.axes.partition("C")[2] if axis not in "SYX")
+    return [series.pages[channel * step].aspage() for channel in range(sizes.get("C", 1))]
 
 
 def _colour_samples(page: tifffile.TiffPage) -> int:
