@@ -107,7 +107,7 @@ class _Colouring(TypedDict, total=False):
 
 class _Encoding(TypedDict, total=False):
     encoder: PathLike | Sequence[PathLike] | None
-    """A preset, timm name or local folder; embedding takes several. Default: resnet50.a1_in1k for a new store, else what the store holds."""
+    """A preset, timm name, Hugging Face repository, folder or package.module:factory; embedding takes several. Default: resnet50.a1_in1k for a new store, else what the store holds."""
     stage: int | None
     """Cut a CNN after this timm stage; -1 is the last. Default: 3 for ResNet-50."""
 
@@ -136,7 +136,7 @@ class _Trust(TypedDict, total=False):
 
 class _Features(TypedDict, total=False):
     encoder: PathLike | Sequence[PathLike] | None
-    """A preset, timm name or local folder; embedding takes several. Default: resnet50.a1_in1k for a new store, else what the store holds."""
+    """A preset, timm name, Hugging Face repository, folder or package.module:factory; embedding takes several. Default: resnet50.a1_in1k for a new store, else what the store holds."""
 
 
 class _Architecture(TypedDict, total=False):
@@ -193,6 +193,16 @@ class _Drawing(TypedDict, total=False):
 class _Sharing(TypedDict, total=False):
     shard: str | None
     """Process part I of N of the slides, as I/N. For job arrays, counted from 0 or from 1."""
+
+
+class _Declaring(TypedDict, total=False):
+    made_with: str | None
+    """The encoder that made them, from tiles of --mpp and --tile-px. If some tiles of --slides give the same features, a model of them can take slides."""
+
+
+class _Weights(TypedDict, total=False):
+    weights: PathLike | None
+    """Take the encoder's weights from this file."""
 
 
 class CheckKeywords(
@@ -287,8 +297,12 @@ class HeatmapKeywords(
 
 
 class ImportKeywords(
-    _Features,
+    _Declaring,
+    _Tiling,
+    _Encoding,
+    _Weights,
     _Resolution,
+    _Trust,
 ):
     """The settings of `wsimil import`."""
 
@@ -347,6 +361,7 @@ class TrainKeywords(
     _Splitting,
     _Architecture,
     _Fitting,
+    _Trust,
     _Compute,
 ):
     """The settings of `wsimil train`."""

@@ -1,5 +1,6 @@
 """Everything that turns a slide into a bag, so that prediction can be checked against training."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from statistics import median_low
@@ -15,6 +16,7 @@ TISSUE_RULES = 2
 PIXEL_RULES = 2
 """Version of tile reading. Version 1 interpolated a tile whose corner lay between pixels."""
 
+_PROBE_TOLERANCE = 0.002
 _SIZE_TOLERANCE = 1.2
 """Tile sizes within this ratio count as one. Scanners of one magnification differ by 15 %."""
 _UPDATE = "Run `wsimil embed --update`, which redoes only the slides that would change."
@@ -44,6 +46,27 @@ class EncoderSpec(Record):
     std: tuple[float, ...] | None = None
     tiles: str | None = None
     """For an import: the size of its tiles, in the other tool's terms."""
+    interpolation: str | None = None
+    """How tiles are resized, if not bilinearly."""
+    code: str | None = None
+    """Names any code of a user or a repository that it runs."""
+    probe: tuple[float, ...] | None = None
+    """With `code`: some features of a fixed tile, which show when that code has changed."""
+
+    def changed_code(self, other: "EncoderSpec") -> str | None:
+        """Explain an encoder of the same name whose code now gives other features."""
+        if not (self.probe and other.probe) or self.name != other.name:
+            return None
+        if math.dist(self.probe, other.probe) <= _PROBE_TOLERANCE * math.hypot(*self.probe):
+            return None
+        return (
+            f"{self.code} gives other features than when {self.name} was stored. "
+            "Restore that code, or embed into a new store and train again."
+        )
+
+
+class TrustedEncoder(EncoderSpec):
+    """An encoder whose code the user has allowed in this run. No file can hold that permission."""
 
 
 class TileFilters(Record):
@@ -130,6 +153,8 @@ class Recipe(Record):
             found.append("; ".join(details))
         elif encoder.width != expected.width:
             found.append(f"{encoder.width} features per tile, not {expected.width}")
+        elif problem := expected.changed_code(encoder):
+            found.append(f"other features ({problem})")
         if encoder.tiles and expected.tiles and encoder.tiles != expected.tiles:
             found.append(f"tiles of {encoder.tiles}, not {expected.tiles}")
         return found

@@ -142,15 +142,20 @@ class Features(Group):
 
     encoder: Names = _setting(
         (),
-        f"A preset, timm name or local folder; embedding takes several. Default: {DEFAULT_ENCODER}"
-        " for a new store, else what the store holds.",
+        "A preset, timm name, Hugging Face repository, folder or package.module:factory; embedding "
+        f"takes several. Default: {DEFAULT_ENCODER} for a new store, else what the store holds.",
     )
 
 
-class Inference(Group):
+class Weights(Group):
     """Encoder"""
 
     weights: AbsolutePath | None = _setting(None, "Take the encoder's weights from this file.")
+
+
+class Inference(Weights):
+    """Encoder"""
+
     precision: Annotated[Literal["auto", "fp32", "bf16", "fp16"], _ANY_CASE] = _setting(
         "auto", "auto: fp16 on a GPU, bf16 on a CPU that has it, else fp32."
     )
@@ -187,6 +192,16 @@ class Encoding(Features):
 
     stage: int | None = _setting(
         None, "Cut a CNN after this timm stage; -1 is the last. Default: 3 for ResNet-50.", ge=-1
+    )
+
+
+class Declaring(Group):
+    """Imported features"""
+
+    made_with: str | None = _setting(
+        None,
+        "The encoder that made them, from tiles of --mpp and --tile-px. If some tiles of --slides "
+        "give the same features, a model of them can take slides.",
     )
 
 
@@ -313,7 +328,7 @@ Groups = tuple[type[Group], ...]
 # Each command's settings, under its name.
 TILE: Groups = (Tiling, Tissue, SlideOptions, Updating, Annotating, Sharing, Compute)
 EMBED: Groups = (*TILE, Colouring, Encoding, Inference, Trust)
-TRAIN: Groups = (Features, Labelling, Splitting, Architecture, Fitting, Compute)
+TRAIN: Groups = (Features, Labelling, Splitting, Architecture, Fitting, Trust, Compute)
 PREDICT: Groups = (
     Tissue,
     SlideOptions,
@@ -332,7 +347,7 @@ RUN: Groups = tuple(
 CHECK = (Tiling, Tissue, Resolution, Labelling, Splitting, Compute)
 HEATMAP = (Drawing, Compute)
 FETCH = (Encoding, Inference, Trust)
-IMPORT = (Features, Resolution)
+IMPORT = (Declaring, Tiling, Encoding, Weights, Resolution, Trust)
 DOCTOR = (Encoding, Inference, Trust, Compute)
 EXPORT = (Features,)
 EXCLUDE = (Annotating,)
@@ -353,7 +368,7 @@ COMMANDS: dict[str, Groups] = {
     "tile": TILE,
     "train": TRAIN,
 }
-CONFIG_KEYS = {name for group in EMBED + RUN for name in group.model_fields} - {"client"}
+CONFIG_KEYS = {name for group in EMBED + RUN + IMPORT for name in group.model_fields} - {"client"}
 
 _G = TypeVar("_G", bound=Group)
 _F = TypeVar("_F", bound=Callable[..., object])

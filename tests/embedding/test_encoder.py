@@ -1,26 +1,74 @@
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 import timm
 import torch
 from safetensors.torch import load_file, save_file
 
+import wsimil
 from tests.making import save_tiny_encoder
 from wsimil import InputError
-from wsimil.embedding.encoder import Encoder, create, load_encoder
-from wsimil.embedding.presets import PRESETS
+from wsimil.embedding.encoder import Encoder, load_as, load_encoder
+from wsimil.embedding.presets import PRESETS, tiling_warning
+from wsimil.embedding.timm_loader import create
+from wsimil.recipe import EncoderSpec
+from wsimil.settings import Tiling
+from wsimil.store.store import Store
 
-WIDTHS = {"clam-resnet50": 1024, "uni": 1024, "virchow2": 2560}
+WIDTHS = {"clam-resnet50": 2048, "uni": 1024, "virchow": 2560, "virchow2": 2560}
 
 
-@pytest.mark.parametrize("name", PRESETS)
-def test_every_preset_builds_without_its_weights(name):
+@pytest.mark.parametrize("name", [name for name in PRESETS if PRESETS[name].library == "timm"])
+def test_every_timm_preset_builds_without_its_weights(name):
     with torch.device("meta"):
-        encoder = Encoder(create(name, pretrained=False), PRESETS[name], None)
+        encoder = Encoder(create(name, pretrained=False), PRESETS[name])
         px = PRESETS[name].input_px
         assert encoder(torch.empty(1, 3, px, px)).shape == (1, WIDTHS.get(name, 1536))
     assert PRESETS[name].licence
+
+
+@pytest.mark.parametrize(
+    ("source", "tiling", "advice"),
+    [
+        ("uni", Tiling(), None),
+        (
+            "virchow",
+            Tiling(),
+            "112 µm, and these are 128 µm. To match it, use --mpp 0.5 --tile-px 224",
+        ),
+        ("paige-ai/Virchow", Tiling(tile_px=224), None),
+        ("virchow2", Tiling(mpp=1), None),
+        (
+            "virchow2",
+            Tiling(mpp=4),
+            "56 to 448 µm, and these are 1024 µm. To match it, use --mpp 2 ",
+        ),
+        ("resnet18.a1_in1k", Tiling(mpp=4), None),
+    ],
+)
+def test_a_tiling_that_does_not_suit_a_preset_is_named(source, tiling, advice):
+    found = tiling_warning(EncoderSpec(name="e", width=1, source=source), tiling)
+    assert advice in found if advice else found is None
+
+
+def test_a_corrected_preset_gets_a_new_name_and_stored_features_keep_theirs(
+    encoder, store, cohort, client, monkeypatch, warned
+):
+    stored, weights = Store(store).encoder(()), f"{encoder}/model.safetensors"
+    own = {"mean": stored.mean, "std": stored.std, "input_px": stored.input_px}
+    corrected = replace(PRESETS["virchow"], architecture="test_resnet", options={}, **own)
+    monkeypatch.setitem(PRESETS, "tiny", replace(corrected, patch_tokens_from=None))
+    new = load_encoder("tiny", weights, None)[1]
+    assert (new.digest, new.interpolation) == (stored.digest, "bicubic") and new.name != stored.name
+    old = stored.model_copy(update={"source": "tiny", "weights": weights})
+    assert load_as(old).preset.interpolation == "bilinear"
+    outcome = wsimil.embed(
+        cohort / "slides", out=store, encoder="tiny", weights=weights, client=client
+    )
+    assert not outcome.failed and list(Store(store).encoders()) == [stored.name]
+    assert "goes on with that" in warned[0] and "trained on tiles of 112 µm" in warned[1]
 
 
 def test_the_name_follows_the_weights_and_the_stage_and_not_the_path(encoder, tmp_path):

@@ -230,7 +230,7 @@ def import_features(
     ] = None,
     **settings: Any,
 ) -> None:
-    """Bring in another tool's features. Here --encoder only names them."""
+    """Bring in another tool's features. --encoder only names them; --made-with is checked."""
     settings |= {"slides": slides, "tile_px_level0": tile_px_level0}
     _do(lambda: wsimil.import_features(folder, out=out, **settings))
 

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from wsimil.embedding.colour_table import ColourTable
 from wsimil.embedding.encoder import Encoder
+from wsimil.embedding.pixels import encoder_input
 from wsimil.errors import SlideError
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -40,6 +42,10 @@ class DeviceEncoder:
             if isinstance(module, nn.Conv2d | nn.Linear):  # or autocast would cast them each time
                 module.to(self._dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._compiled: dict[int, Callable[[Tensor], Tensor]] = {}
+
+    def input(self, tiles: Tensor, colours: ColourTable | None) -> Tensor:
+        """Resize and recolour tiles, (B, H, W, 3), for this encoder."""
+        return encoder_input(tiles, self.px, colours, self.module.preset.interpolation)
 
     @torch.inference_mode()
     def compile(self, batch: int) -> None:

@@ -10,8 +10,9 @@ import torch
 from wsimil.embedding.engine import Engine
 from wsimil.errors import SlideError, WsimilError
 from wsimil.models.hardware import cpu_has_bf16
-from wsimil.recipe import EncoderSpec
+from wsimil.recipe import EncoderSpec, TrustedEncoder
 from wsimil.settings import Inference
+from wsimil.user_code import require_trust
 
 _CPU_JOB = 8
 _GPU_THREADS = 2
@@ -56,6 +57,8 @@ class Loaded:
 
 def load_engine(spec: EncoderSpec, inference: Inference, device: str, cores: int) -> Loaded:
     """Return the fastest engine that keeps the features, for `device`: 'cpu' or 'cuda'."""
+    if spec.code:  # also where a converted copy would not need it, so that caches do not matter
+        require_trust(spec.code, needed_by=spec.name, trusted=isinstance(spec, TrustedEncoder))
     with _loading:
         return _load(spec, inference, device, cores)
 

@@ -2,9 +2,11 @@
 
 import threading
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import timm
+from huggingface_hub import hf_hub_download
 from timm.models import _hub
 
 _replacing = threading.Lock()
@@ -26,3 +28,13 @@ def create_from_cache_first(name: str, **options: Any) -> Any:
         finally:
             _hub.hf_hub_download = download
     return timm.create_model(name, **options)
+
+
+def cached_config(repository: str) -> Path:
+    """Return a repository's config.json. A name without an owner is timm's, so has none."""
+    if "/" not in repository:
+        raise FileNotFoundError(repository)
+    try:
+        return Path(hf_hub_download(repository, "config.json", local_files_only=True))
+    except FileNotFoundError:
+        return Path(hf_hub_download(repository, "config.json"))

@@ -17,6 +17,7 @@ from wsimil.embedding.engine import Engine
 from wsimil.embedding.pixels import encoder_input
 from wsimil.embedding.specs import cache_folder
 from wsimil.embedding.timing import Clock
+from wsimil.files import digest
 from wsimil.geometry import Pixels
 from wsimil.locks import file_lock
 from wsimil.recipe import EncoderSpec
@@ -49,7 +50,8 @@ def _convert(spec: EncoderSpec, path: Path) -> None:
 
 
 def _converted(spec: EncoderSpec) -> Path:
-    folder = cache_folder() / "openvino" / f"{spec.name}-{ov.__version__.partition('-')[0]}"
+    name = f"{spec.name}-{digest(spec.probe)}" if spec.probe else spec.name  # code can change
+    folder = cache_folder() / "openvino" / f"{name}-{ov.__version__.partition('-')[0]}"
     folder.mkdir(parents=True, exist_ok=True)
     with file_lock(folder / "lock"):
         if not (folder / "whole").exists():
@@ -64,7 +66,7 @@ class OpenVinoEngine(Engine):
     name = "openvino"
 
     def __init__(self, spec: EncoderSpec, precision: str, cores: int) -> None:
-        self._precision = precision
+        self._precision, self._interpolation = precision, spec.interpolation
         options = {
             "INFERENCE_PRECISION_HINT": {"fp32": "f32", "bf16": "bf16"}[precision],
             "NUM_STREAMS": cores,
@@ -87,8 +89,8 @@ class OpenVinoEngine(Engine):
 
     def prepare(self, tiles: Pixels, clock: Clock, colours: ColourTable | None = None) -> Tensor:
         with clock.step("reading"):
-            small = encoder_input(torch.from_numpy(tiles), self._px, colours).permute(0, 2, 3, 1)
-            return small.clone(memory_format=torch.contiguous_format)
+            small = encoder_input(torch.from_numpy(tiles), self._px, colours, self._interpolation)
+            return small.permute(0, 2, 3, 1).clone(memory_format=torch.contiguous_format)
 
     def run(self, pieces: Sequence[Tensor], clock: Clock) -> NDArray[np.float32]:
         tiles = [tile for piece in pieces for tile in piece.numpy()]

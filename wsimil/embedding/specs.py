@@ -1,16 +1,21 @@
 """Choose and identify encoders. Identities are cached, so a run need not load the weights again."""
 
+import logging
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from wsimil.embedding.presets import find_preset
 from wsimil.errors import InputError
 from wsimil.files import digest, write_text
-from wsimil.recipe import EncoderSpec, Recipe
-from wsimil.settings import DEFAULT_ENCODER, Encoding, Inference, Settings
+from wsimil.recipe import EncoderSpec, Recipe, TrustedEncoder
+from wsimil.settings import DEFAULT_ENCODER, Encoding, Settings, Trust, Weights
 from wsimil.store.store import Store
+from wsimil.user_code import is_reference, require_trust
+
+log = logging.getLogger(__name__)
 
 
 def cache_folder() -> Path:
@@ -19,9 +24,18 @@ def cache_folder() -> Path:
 
 
 def identify(
-    source: str, weights: Path | None, stage: int | None, *, refresh: bool = False
+    source: str,
+    weights: Path | None,
+    stage: int | None,
+    *,
+    refresh: bool = False,
+    trusted: bool = False,
+    like: EncoderSpec | None = None,
 ) -> EncoderSpec:
-    """Return an encoder's spec. The first time, this downloads and loads its weights."""
+    """Return an encoder's spec. The first time, this downloads and loads its weights.
+
+    `trusted` and `like` are as for `load_encoder`.
+    """
     if weights and not weights.is_file():
         raise InputError(f"The weights file {weights} does not exist. Check --weights.")
     source = source.removeprefix("local-dir:")
@@ -30,7 +44,8 @@ def identify(
         source = str(Path(source).absolute())
         local += sorted(file for file in Path(source).iterdir() if file.is_file())
     stats = [(file, file.stat().st_size, file.stat().st_ctime_ns) for file in local]
-    key = digest(source, stats, stage, version("timm"), version("wsimil"))
+    presets = repr(find_preset(source)), like and like.name
+    key = digest(source, stats, stage, presets, version("timm"), version("wsimil"))
     path = cache_folder() / "specs" / f"{key}.json"
     if not refresh:
         with suppress(OSError, ValueError):
@@ -38,40 +53,90 @@ def identify(
 
     from wsimil.embedding.encoder import load_encoder
 
-    _, spec = load_encoder(source, str(weights) if weights else None, stage)
+    file = str(weights) if weights else None
+    _, spec = load_encoder(source, file, stage, trusted=trusted, like=like)
+    if spec.code:  # it is never cached, since the code can change unseen
+        return TrustedEncoder(**dict(spec))
     with suppress(OSError):  # without a cache the next run is just slower
         write_text(path, spec.model_dump_json())
     return spec
 
 
+def identify_typed(source: str, chosen: Settings, *, refresh: bool = False) -> EncoderSpec:
+    """Identify an encoder that the user has named. Naming a factory is asking for it to be run."""
+    trusted = chosen[Trust].trust_code or is_reference(source)
+    weights, stage = chosen[Weights].weights, chosen[Encoding].stage
+    spec = identify(source, weights, stage, refresh=refresh, trusted=trusted)
+    if is_reference(source) and identify(source, weights, stage, trusted=True).name != spec.name:
+        raise InputError(
+            f"{source} gives other weights each time, so some are random. "
+            "Load trained ones in it, or give them with --weights."
+        )
+    return spec
+
+
+def permitted(spec: EncoderSpec, chosen: Settings) -> EncoderSpec:
+    """Return a stored spec, marked so that its code may be run if the user has allowed that."""
+    return TrustedEncoder(**dict(spec)) if spec.code and chosen[Trust].trust_code else spec
+
+
 def choose_encoders(chosen: Settings, out: Path | None) -> list[EncoderSpec]:
     """Identify the encoders that were asked for; else those in the store; else the default."""
-    encoding, weights = chosen[Encoding], chosen[Inference].weights
+    encoding, weights = chosen[Encoding], chosen[Weights].weights
     if weights and len(encoding.encoder) > 1:
         raise InputError("--weights fits one encoder. Give the others as folders, or run twice.")
     stored = _stored_encoders(out) if out else {}
-    if stored and not (encoding.given() or weights):
-        return list(stored.values())
+    is_chosen = encoding.given() or weights
     specs = [
-        stored.get(source) or identify(source, weights, encoding.stage, refresh=out is None)
-        for source in encoding.encoder or [DEFAULT_ENCODER]
+        _from_store(stored[source], chosen)
+        if source in stored
+        else _as_stored(identify_typed(source, chosen, refresh=out is None), stored)
+        for source in (encoding.encoder if is_chosen else list(stored)) or [DEFAULT_ENCODER]
     ]
     return list({spec.name: spec for spec in specs}.values())
 
 
-def encoder_of(recipe: Recipe, weights: Path | None, out: Path) -> EncoderSpec:
+def _from_store(spec: EncoderSpec, chosen: Settings) -> EncoderSpec:
+    if spec.code:
+        trusted = chosen[Trust].trust_code
+        require_trust(spec.code, needed_by=f"The store's encoder {spec.name}", trusted=trusted)
+    return permitted(spec, chosen)
+
+
+def _as_stored(found: EncoderSpec, stored: dict[str, EncoderSpec]) -> EncoderSpec:
+    """Go on with a store's features of these weights, if their preset has been corrected since."""
+    if found.name in stored:
+        if problem := stored[found.name].changed_code(found):
+            raise InputError(problem)
+        return found
+    same = ("digest", "stage", "input_px", "mean", "std")
+    for old in stored.values() if find_preset(found.source or "") else ():
+        if not old.interpolation and all(getattr(old, k) == getattr(found, k) for k in same):
+            log.warning(
+                "This store has %s with bilinear resizing, and goes on with that. "
+                "A new store gets %s resizing, as its authors use.",
+                found.source,
+                found.interpolation,
+            )
+            return old.model_copy(update={"source": found.source, "weights": found.weights})
+    return found
+
+
+def encoder_of(recipe: Recipe, chosen: Settings, out: Path) -> EncoderSpec:
     """Return the encoder that a model was trained with, to fill the store `out` with it."""
-    spec = recipe.encoder
+    spec, weights, trusted = recipe.encoder, chosen[Weights].weights, chosen[Trust].trust_code
     if not (spec.digest and spec.source and recipe.tiling):
         raise InputError(
-            "This model was trained on imported features, which wsimil cannot compute. Get the new "
-            "slides' features from the same tool, `wsimil import` them, and give that store."
+            "This model was trained on imported features of an unknown encoder. Get the new "
+            "slides' features from the same tool, `wsimil import` them, and give that store. "
+            "Or import the training features with --made-with, and train again."
         )
-    if not weights and spec.name in _stored_encoders(out):
+    if spec.code:
+        require_trust(spec.code, needed_by="This model's encoder", trusted=trusted)
+    elif not weights and spec.name in _stored_encoders(out):
         return spec
-    found = identify(
-        spec.source, weights or (Path(spec.weights) if spec.weights else None), spec.stage
-    )
+    weights = weights or (Path(spec.weights) if spec.weights else None)
+    found = identify(spec.source, weights, spec.stage, trusted=trusted, like=spec)
     if differences := recipe.incompatibilities(None, found):
         raise InputError(
             f"The weights here give {differences[0]}. Give the model's with --weights."

@@ -21,7 +21,6 @@ from wsimil.embedding.colour_table import ColourTable
 from wsimil.embedding.device_encoder import DeviceEncoder
 from wsimil.embedding.encoder import Encoder
 from wsimil.embedding.engine import Engine
-from wsimil.embedding.pixels import encoder_input
 from wsimil.embedding.timing import Clock
 from wsimil.errors import SlideError
 from wsimil.geometry import Pixels
@@ -107,7 +106,7 @@ class TorchEngine(Engine):
     def prepare(self, tiles: Pixels, clock: Clock, colours: ColourTable | None = None) -> Tensor:
         with clock.step("reading"):
             if not self._on_gpu:
-                return encoder_input(torch.from_numpy(tiles), self._encoder.px, colours).float()
+                return self._encoder.input(torch.from_numpy(tiles), colours).float()
             # torch keeps pinned blocks for reuse, and copies without the interpreter's lock.
             pinned = torch.empty(tiles.shape, dtype=torch.uint8, pin_memory=True)
             pinned.copy_(torch.from_numpy(tiles))
@@ -116,7 +115,7 @@ class TorchEngine(Engine):
 
     def _upload(self, pinned: Tensor, colours: ColourTable | None, batch: int) -> Tensor:
         parts = (part.to(self._device, non_blocking=True).float() for part in pinned.split(batch))
-        prepared = _joined([encoder_input(part, self._encoder.px, colours) for part in parts])
+        prepared = _joined([self._encoder.input(part, colours) for part in parts])
         prepared[-1, -1, -1, -1].item()  # waits for this stream alone
         return prepared
 

@@ -1,13 +1,17 @@
 """Check that a checkpoint fits its network. timm and torch skip the keys that do not."""
 
+import hashlib
 import threading
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from torch import nn
+from timm.models import load_state_dict
+from torch import Tensor, nn
 from torch.nn.modules.module import register_module_module_registration_hook
+
+from wsimil.errors import InputError, some
 
 _USUAL_CLASSIFIERS = ("fc", "head", "head.fc", "classifier")
 
@@ -70,3 +74,60 @@ def is_cut_off(key: str, all_keys: list[str], kept_keys: Collection[str]) -> boo
             is_later_block = parts[depth].isdigit()
             return (siblings[-1] if is_later_block else siblings[0]) not in kept_keys
     return False
+
+
+def load_file(model: nn.Module, weights: str, source: str) -> Mismatch:
+    """Load the weights that fit, and return the keys that do not."""
+    try:
+        keys = model.load_state_dict(load_state_dict(weights), strict=False)
+    except Exception as error:  # timm, torch and safetensors each have their own kinds
+        cause = " ".join(str(error).split())[:200]
+        raise InputError(
+            f"{weights} cannot be loaded into {source} ({cause}). "
+            "Give a .safetensors file or a plain state dict of that network."
+        ) from error
+    return Mismatch(missing=keys.missing_keys, unexpected=keys.unexpected_keys)
+
+
+def refuse_mismatch(mismatch: Mismatch, source: str, weights: str | None) -> None:
+    """Refuse a checkpoint that lacks weights, or has some left over."""
+    file = weights or f"The checkpoint of {source}"
+    remedy = (
+        "Check that --encoder names the network that the file is for."
+        if weights
+        else "Check the architecture and `model_args` in its config.json."
+    )
+    if mismatch.missing:
+        if prefix := mismatch.prefix():
+            remedy = f"It has them under '{prefix}': save those keys alone, without that prefix."
+        raise InputError(
+            f"{file} lacks weights that the network of {source} needs "
+            f"({some(mismatch.missing, 3)}), and they would be random. {remedy}"
+        )
+    if mismatch.unexpected:
+        raise InputError(
+            f"{file} has weights for which the network of {source} has no place "
+            f"({some(mismatch.unexpected, 3)}), so the features could differ from the original's. "
+            f"{remedy} If they were used only in training, as a projection head is, "
+            "save the file without them."
+        )
+
+
+def weights_digest(model: nn.Module, without: Collection[str] = ()) -> str:
+    """Hash a network's weights with their keys."""
+    hashed = hashlib.sha256()
+    for key, tensor in _weights(model, without):
+        hashed.update(key.encode() + tensor.numpy().tobytes())
+    return hashed.hexdigest()
+
+
+def unordered_digest(model: nn.Module, without: Collection[str]) -> str:
+    """Hash a network's weights without their keys, which transformers renames between releases."""
+    each = (hashlib.sha256(tensor.numpy().tobytes()) for _, tensor in _weights(model, without))
+    return hashlib.sha256(b"".join(sorted(hashed.digest() for hashed in each))).hexdigest()
+
+
+def _weights(model: nn.Module, without: Collection[str]) -> Iterator[tuple[str, Tensor]]:
+    for key, tensor in sorted(model.state_dict().items()):
+        if tensor.is_floating_point() and key not in without:
+            yield key, tensor.float().contiguous()

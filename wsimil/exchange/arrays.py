@@ -45,19 +45,22 @@ class FeatureRows:
     def blocks(self) -> Iterator[NDArray[Any]]:
         """Yield the rows in order, a few megabytes at a time."""
         step = _VALUES_AT_ONCE // self.width
+        return (self.read(start, start + step) for start in range(0, self.count, step))
+
+    def read(self, start: int, stop: int) -> NDArray[Any]:
+        """Return some consecutive rows."""
         index = [slice(None)] * len(self._array.shape)
-        for start in range(0, self.count, step):
-            if self._tile_axis is not None:
-                index[self._tile_axis] = slice(start, start + step)
-            try:
-                block = self._array[tuple(index)]
-            except OSError as error:
-                raise SlideError(
-                    f"{self._path} is damaged ({error}). Copy or extract it again."
-                ) from None
-            if not isinstance(block, np.ndarray):  # a tensor, of a type that NumPy may lack
-                block = block.float().numpy()
-            yield block.reshape(-1, self.width)
+        if self._tile_axis is not None:
+            index[self._tile_axis] = slice(start, stop)
+        try:
+            block = self._array[tuple(index)]
+        except OSError as error:
+            raise SlideError(
+                f"{self._path} is damaged ({error}). Copy or extract it again."
+            ) from None
+        if not isinstance(block, np.ndarray):  # a tensor, of a type that NumPy may lack
+            block = block.float().numpy()
+        return np.asarray(block.reshape(-1, self.width))
 
 
 def load_tensor(path: Path) -> Any:

@@ -11,6 +11,7 @@ from wsimil.cluster import allocation
 from wsimil.cluster.connect import Work
 from wsimil.cluster.runner import run_tasks
 from wsimil.cluster.task import Failure
+from wsimil.embedding.presets import tiling_warning
 from wsimil.embedding.timing import Clock, explain_time
 from wsimil.jobs.slide import SlideJob, SlideReport
 from wsimil.logs import log_warnings, logged, report_failure
@@ -62,7 +63,10 @@ def fill_store(
     with logged(store.root, title):
         start, inference = time.monotonic(), chosen[Inference]
         given, defaults = given or TileFilters.from_settings(chosen), defaults or TileFilters()
-        if given.with_defaults(defaults).colour.changes_pixels:
+        tiling = store.manifest.tiling or chosen[Tiling]
+        log_warnings(filter(None, (tiling_warning(encoder, tiling) for encoder in encoders)))
+        is_bicubic = any(encoder.interpolation for encoder in encoders)
+        if is_bicubic or given.with_defaults(defaults).colour.changes_pixels:
             store.raise_format(2)
         requests = _requests(store, sources, chosen, given=given, defaults=defaults)
         store.work_log.record_request((source.id for source in sources), names)

@@ -7,7 +7,7 @@ from wsimil.embedding.specs import encoder_of
 from wsimil.errors import InputError, some
 from wsimil.jobs.embedding import fill_store
 from wsimil.recipe import EncoderSpec, Recipe, TileFilters
-from wsimil.settings import Annotating, Inference, Settings, SlideOptions, Updating
+from wsimil.settings import Annotating, Settings, SlideOptions, Updating
 from wsimil.slides.find import Source
 from wsimil.store.bag_set import BagSet
 from wsimil.store.store import Store
@@ -31,7 +31,7 @@ def bags_from_slides(
 
     A `shared` store is the user's own, whose slides keep the settings that they have.
     """
-    encoder = encoder_of(recipe, chosen[Inference].weights, store)
+    encoder = encoder_of(recipe, chosen, store)
     assert recipe.tiling
     defaults = recipe.tiling.model_dump()
     if recipe.region_classes:

@@ -13,9 +13,12 @@ from wsimil.embedding.reading import plan_reading
 from wsimil.errors import SlideError
 from wsimil.files import digest, possible_locations
 from wsimil.outputs import keys
+from wsimil.recipe import EncoderSpec
 from wsimil.settings import Compute, Inference
-from wsimil.slides.find import source_at
-from wsimil.slides.formats import open_slide
+from wsimil.slides.find import source_at, source_of
+from wsimil.slides.reader import SlideReader
+from wsimil.slides.staging import open_source
+from wsimil.slides.urls import as_url
 from wsimil.store.bag import Bag
 from wsimil.store.bag_set import BagSet
 from wsimil.store.shifts import FeatureShifts
@@ -32,7 +35,7 @@ class VariationJob:
     """One stored slide."""
 
     store: Store
-    encoder: str
+    encoder: EncoderSpec
     slide_id: str
     cache: Path
 
@@ -41,13 +44,13 @@ class VariationJob:
         from wsimil.embedding.engines import load_engine
         from wsimil.embedding.variations import RECOLOURED_TILES, Variations
 
-        bag, tiling = self.store.bag(self.slide_id, self.encoder), self.store.manifest.tiling
+        bag, tiling = self.store.bag(self.slide_id, self.encoder.name), self.store.manifest.tiling
         edge, coords = bag.slide.tile_px_level0, bag.coords()
         assert tiling and edge and bag.slide.mpp and coords is not None
         rng = np.random.default_rng(int(bag.version, 16))
         rows = rng.permutation(len(bag))[:RECOLOURED_TILES]
         downsample = tiling.mpp / bag.slide.mpp
-        with open_slide(self._slide_path(bag)) as slide:
+        with self._open(bag, task) as slide:
             colours = fit_colours(
                 slide,
                 task.tick,
@@ -55,7 +58,7 @@ class VariationJob:
                 coords=self.store.coords(self.slide_id),
                 settings=bag.features.colour,
             )
-            loaded = load_engine(bag.features.encoder, Inference(), task.device(), task.cores)
+            loaded = load_engine(self.encoder, Inference(), task.device(), task.cores)
             variations = Variations(
                 slide=slide,
                 engine=loaded.engine,
@@ -69,11 +72,15 @@ class VariationJob:
         shifts.write(self.cache)
         return shifts
 
-    def _slide_path(self, bag: Bag) -> Path:
+    def _open(self, bag: Bag, task: Task) -> SlideReader:
         assert bag.slide.path
+        if as_url(bag.slide.path):
+            source = source_of(bag.slide.path)
+            if source.stat() == bag.slide.stat:
+                return open_source(source, task.tick)
         for path in possible_locations(Path(bag.slide.path), self.store.root):
-            if source_at(path).fingerprint() == bag.slide.fingerprint:
-                return path
+            if (source := source_at(path)).fingerprint() == bag.slide.fingerprint:
+                return open_source(source)
         raise SlideError("its file has been moved or changed since it was embedded.")
 
 
@@ -93,7 +100,7 @@ def measure_shifts(
             shifts[slide_id] = cached
         else:
             jobs[slide_id] = VariationJob(
-                store=features.store, encoder=features.encoder.name, slide_id=slide_id, cache=cache
+                store=features.store, encoder=features.encoder, slide_id=slide_id, cache=cache
             )
     if jobs:
         log.info("Embedding a few tiles of %d slides again, in other colours.", len(jobs))

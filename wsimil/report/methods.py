@@ -34,6 +34,12 @@ def _features(work: CrossValidation) -> str:
     if not encoder.digest:
         return f"Features ({encoder.name}, {encoder.width} per tile) came from another tool."
     bags = [work.features.bags[slide] for slide in work.slides]
+    if not any(bag.slide.tissue for bag in bags):
+        return (
+            f"Another tool cut tissue into {describe_tiling(work.recipe.tiling)} and encoded them "
+            f"with {encoder.source} ({encoder.name}, {encoder.width} features), as was confirmed "
+            "by encoding a sample of the tiles again."
+        )
     precisions = sorted({bag.features.precision for bag in bags if bag.features.precision})
     tissue = sorted({f"{bag.slide.tissue.min_tissue:.0%}" for bag in bags if bag.slide.tissue})
     colour = work.recipe.filters.colour

@@ -1,6 +1,7 @@
 """`wsimil import`: another tool's features into a store."""
 
 import logging
+from functools import partial
 from pathlib import Path
 from typing import Unpack
 
@@ -12,10 +13,11 @@ from wsimil.exchange.find import find_feature_files
 from wsimil.exchange.kinds import choose_kind, encoder_name, prepare_store
 from wsimil.exchange.notices import import_warnings
 from wsimil.exchange.placing import SlideHints, match_slides
+from wsimil.jobs.declaration import check_declaration
 from wsimil.keywords import ImportKeywords
 from wsimil.logs import logged, report_failure
 from wsimil.outcome import Outcome
-from wsimil.settings import Features, PathLike, Resolution, Settings, lists_settings
+from wsimil.settings import Declaring, Features, PathLike, Resolution, Settings, lists_settings
 from wsimil.slides.find import Slides
 from wsimil.store.status import slide_row
 
@@ -35,7 +37,8 @@ def import_features(
     """Bring CLAM, TRIDENT or STAMP files, or bare .pt or .npy bags, into the store `out`.
 
     Overlays also need the `slides`, and `tile_px_level0` if the files do not give a tile's edge.
-    The setting `encoder` only names the features.
+    The setting `encoder` only names the features. `made_with` declares their encoder, which is
+    checked on the `slides`, so that a model of these features can take slides.
     """
     chosen = Settings(groups.IMPORT, config, settings)
     if tile_px_level0 is not None and tile_px_level0 < 1:
@@ -43,19 +46,21 @@ def import_features(
     name = encoder_name(chosen[Features].encoder)
     files = find_feature_files(Path(folder).absolute())
     sources = match_slides(files, slides)
+    hint = partial(
+        SlideHints, tile_px_level0=tile_px_level0, slide_mpp=chosen[Resolution].slide_mpp
+    )
+    hints = {slide_id: hint(source=sources.get(slide_id)) for slide_id in files}
     kind, failed = choose_kind(files, name)
+    if chosen[Declaring].made_with:
+        usable = [(files[s], hints[s]) for s in sources if s not in failed]
+        kind = check_declaration(kind, usable, chosen)
     store, encoder = prepare_store(Path(out), kind)
     store.work_log.record_request(files, [encoder.name])
     with logged(store.root, "import"):
         for slide_id, file in tracked("import", files.items(), len(files)):
-            hints = SlideHints(
-                source=sources.get(slide_id),
-                tile_px_level0=tile_px_level0,
-                slide_mpp=chosen[Resolution].slide_mpp,
-            )
             try:
                 if slide_id not in failed:
-                    import_slide(store, slide_id, file=file, encoder=encoder, hints=hints)
+                    import_slide(store, slide_id, file=file, encoder=encoder, hints=hints[slide_id])
             except SlideError as error:
                 failed[slide_id] = str(error)
             cause = failed.get(slide_id)

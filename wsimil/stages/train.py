@@ -8,6 +8,7 @@ from typing import Unpack
 from wsimil import settings as groups
 from wsimil.cluster.connect import shared
 from wsimil.cohort.plan import plan, split
+from wsimil.embedding.specs import permitted
 from wsimil.errors import some
 from wsimil.jobs.training import check_memory, measure_training_slides, read_moments, train_and_test
 from wsimil.jobs.variations import measure_shifts
@@ -48,7 +49,8 @@ def train(
     The outcome's table holds the out-of-fold predictions.
     """
     chosen, opened = Settings(groups.TRAIN, config, settings), Store(Path(store))
-    features = BagSet.open(opened, opened.encoder(chosen[Features].encoder), opened.known_ids())
+    encoder = permitted(opened.encoder(chosen[Features].encoder), chosen)
+    features = BagSet.open(opened, encoder, opened.known_ids())
     return train_on(features, Path(labels), Path(out).absolute(), chosen)
 
 

@@ -14,7 +14,7 @@ class StoreManifest(Manifest):
     FILE: ClassVar[str] = "store.json"
     MADE_BY: ClassVar[str] = "`wsimil tile`, `embed` or `import`"
     NEWEST: ClassVar[int] = 2
-    """A store has format 2 once it is asked for colour handling, which format 1 would ignore."""
+    """A store has format 2 once asked for colour handling or bicubic resizing, which 1 ignores."""
 
     tiling: Tiling | None
     """None for imported features whose files do not say."""
