@@ -129,7 +129,7 @@ class _Colouring(TypedDict, total=False):
 
 class _Encoding(TypedDict, total=False):
     encoder: PathLike | Sequence[PathLike] | None
-    """A preset, timm name or local folder; embedding takes several. Default: resnet50.a1_in1k for a new store, else what the store holds."""
+    """A preset, timm name, Hugging Face repository, folder or package.module:factory; embedding takes several. Default: resnet50.a1_in1k for a new store, else what the store holds."""
     stage: int | None
     """Cut a CNN after this timm stage; -1 is the last. Default: 3 for ResNet-50."""
 
@@ -158,7 +158,7 @@ class _Trust(TypedDict, total=False):
 
 class _Features(TypedDict, total=False):
     encoder: PathLike | Sequence[PathLike] | None
-    """A preset, timm name or local folder; embedding takes several. Default: resnet50.a1_in1k for a new store, else what the store holds."""
+    """A preset, timm name, Hugging Face repository, folder or package.module:factory; embedding takes several. Default: resnet50.a1_in1k for a new store, else what the store holds."""
 
 
 class _Architecture(TypedDict, total=False):
@@ -215,6 +215,21 @@ class _Drawing(TypedDict, total=False):
 class _Sharing(TypedDict, total=False):
     shard: str | None
     """Process part I of N of the slides, as I/N. For job arrays, counted from 0 or from 1."""
+
+
+class _Declaring(TypedDict, total=False):
+    made_with: str | None
+    """The encoder that made them, from tiles of --mpp and --tile-px. If some tiles of --slides give the same features, a model of them can take slides."""
+
+
+class _Weights(TypedDict, total=False):
+    weights: PathLike | None
+    """Take the encoder's weights from this file."""
+
+
+class _LocalEncoder(TypedDict, total=False):
+    encoder: PathLike | Sequence[PathLike] | None
+    """The folder of a shared model's encoder, if it was a local one."""
 
 
 class _Deciding(TypedDict, total=False):
@@ -324,8 +339,12 @@ class HeatmapKeywords(
 
 
 class ImportKeywords(
-    _Features,
+    _Declaring,
+    _Tiling,
+    _Encoding,
+    _Weights,
     _Resolution,
+    _Trust,
 ):
     """The settings of `wsimil import`."""
 
@@ -336,6 +355,7 @@ class PredictKeywords(
     _Updating,
     _Annotating,
     _Colouring,
+    _LocalEncoder,
     _Inference,
     _Labelling,
     _Deciding,
@@ -389,6 +409,7 @@ class TrainKeywords(
     _Architecture,
     _Fitting,
     _OperatingPoint,
+    _Trust,
     _Compute,
 ):
     """The settings of `wsimil train`."""

@@ -147,15 +147,20 @@ class Features(Group):
 
     encoder: Names = _setting(
         (),
-        f"A preset, timm name or local folder; embedding takes several. Default: {DEFAULT_ENCODER}"
-        " for a new store, else what the store holds.",
+        "A preset, timm name, Hugging Face repository, folder or package.module:factory; embedding "
+        f"takes several. Default: {DEFAULT_ENCODER} for a new store, else what the store holds.",
     )
 
 
-class Inference(Group):
+class Weights(Group):
     """Encoder"""
 
     weights: AbsolutePath | None = _setting(None, "Take the encoder's weights from this file.")
+
+
+class Inference(Weights):
+    """Encoder"""
+
     precision: Annotated[Literal["auto", "fp32", "bf16", "fp16"], _ANY_CASE] = _setting(
         "auto", "auto: fp16 on a GPU, bf16 on a CPU that has it, else fp32."
     )
@@ -172,6 +177,12 @@ class Inference(Group):
     max_corrupt: float = _setting(
         0.05, "Fail a slide if more than this share of its tiles is corrupt.", ge=0, le=1
     )
+
+
+class LocalEncoder(Group):
+    """Encoder"""
+
+    encoder: Names = _setting((), "The folder of a shared model's encoder, if it was a local one.")
 
 
 class Colouring(Group):
@@ -192,6 +203,16 @@ class Encoding(Features):
 
     stage: int | None = _setting(
         None, "Cut a CNN after this timm stage; -1 is the last. Default: 3 for ResNet-50.", ge=-1
+    )
+
+
+class Declaring(Group):
+    """Imported features"""
+
+    made_with: str | None = _setting(
+        None,
+        "The encoder that made them, from tiles of --mpp and --tile-px. If some tiles of --slides "
+        "give the same features, a model of them can take slides.",
     )
 
 
@@ -371,6 +392,7 @@ TRAIN: Groups = (
     Architecture,
     Fitting,
     OperatingPoint,
+    Trust,
     Compute,
 )
 PREDICT: Groups = (
@@ -379,6 +401,7 @@ PREDICT: Groups = (
     Updating,
     Annotating,
     Colouring,
+    LocalEncoder,
     Inference,
     Labelling,
     Deciding,
@@ -387,12 +410,14 @@ PREDICT: Groups = (
     Compute,
 )
 RUN: Groups = tuple(
-    group for group in dict.fromkeys(EMBED + TRAIN + PREDICT) if group not in (Sharing, Deciding)
+    group
+    for group in dict.fromkeys(EMBED + TRAIN + PREDICT)
+    if group not in (Sharing, Deciding, LocalEncoder)
 )
 CHECK = (Tiling, Tissue, Resolution, Labelling, Endpoint, Splitting, Compute)
 HEATMAP = (Drawing, Compute)
 FETCH = (Encoding, Inference, Trust)
-IMPORT = (Features, Resolution)
+IMPORT = (Declaring, Tiling, Encoding, Weights, Resolution, Trust)
 DOCTOR = (Encoding, Inference, Trust, Compute)
 EXPORT = (Features,)
 EXCLUDE = (Annotating,)
@@ -415,7 +440,9 @@ COMMANDS: dict[str, Groups] = {
     "tile": TILE,
     "train": TRAIN,
 }
-CONFIG_KEYS = {name for group in EMBED + PREDICT + RUN for name in group.model_fields} - {"client"}
+CONFIG_KEYS = {
+    name for groups in COMMANDS.values() for group in groups for name in group.model_fields
+} - {"client"}
 
 _G = TypeVar("_G", bound=Group)
 _F = TypeVar("_F", bound=Callable[..., object])

@@ -91,7 +91,8 @@ def shared_cases(runs: Mapping[str, Run]) -> SharedCases:
     if others := [name for name, each in kept.items() if not _same_folds(each, reference)]:
         messages.append(
             f"The folds differ: {some(others)} did not use those of {next(iter(kept))}. So a "
-            "difference may come from the training cases. Train all with one --seed or --fold-column."
+            "difference may come from the training cases. Train all with one --seed or "
+            "--fold-column."
         )
     return SharedCases(
         target=first.target,

@@ -78,6 +78,6 @@ def write_anonymous(model: ModelManifest, folder: Path, out: Path) -> ModelManif
 
 def _without_paths(encoder: EncoderSpec) -> EncoderSpec:
     is_folder = encoder.source is not None and Path(encoder.source).is_absolute()
-    return encoder.model_copy(
-        update={"source": None if is_folder else encoder.source, "weights": None}
-    )
+    code = "the code in its folder" if is_folder and encoder.code else encoder.code
+    source = None if is_folder else encoder.source
+    return encoder.model_copy(update={"source": source, "weights": None, "code": code})

@@ -54,18 +54,15 @@ def _use(model: ModelManifest) -> list[str]:
         "Run it with `wsimil predict MODEL SLIDES --out RESULTS`.",
     ]
     if len(model.classes) == 2:
-        lines.insert(
-            1,
-            f"{_escaped(model.classes[1])} is predicted above a probability of {model.thresholds[1]:.3f}.",
-        )
+        positive, threshold = _escaped(model.classes[1]), model.thresholds[1]
+        lines.insert(1, f"{positive} is predicted above a probability of {threshold:.3f}.")
     return lines
 
 
 def _input(model: ModelManifest) -> list[str]:
     encoder, filters = model.encoder, model.known_recipe.filters.known()
-    lines = [
-        f"Features: {encoder.name}, {encoder.width} for each tile, from {describe_tiling(model.tiling)}."
-    ]
+    tiles = describe_tiling(model.tiling)
+    lines = [f"Features: {encoder.name}, {encoder.width} for each tile, from {tiles}."]
     if filters:
         lines.append(f"Settings: {', '.join(f'{k} {v}' for k, v in filters.items())}.")
     if encoder.digest:

@@ -20,7 +20,7 @@ from wsimil.outputs.drawings import remove_result
 from wsimil.report.biomarkers import write_overview
 from wsimil.report.results import write_results
 from wsimil.settings import Compute, Drawing, PathLike, Settings, lists_settings
-from wsimil.slides.find import Slides, Source, find_slides, slides_by_id
+from wsimil.slides.find import Slides, Source, find_slides, remote_by_id, slides_by_id
 from wsimil.store.store import Store
 
 
@@ -55,12 +55,15 @@ def predict(
     if opened and store:
         raise InputError("--store is for slides, and the source is a store already. Leave it out.")
     sources = [] if opened else find_slides(places)
-    ids, table = opened.known_ids() if opened else [s.id for s in sources], labels and Path(labels)
+    ids = opened.known_ids() if opened else [each.id for each in sources]
     models = {
-        column.name: open_model(model, column, ids=ids, labels=table or None, out=out)
+        column.name: open_model(
+            model, column, ids=ids, labels=Path(labels) if labels else None, out=out
+        )
         for column in columns_of(chosen, several)
     }
-    moved, recipe = slides_by_id(slides), recipe_of([each.manifest for each in models.values()])
+    moved = remote_by_id(sources) | slides_by_id(slides)
+    recipe = recipe_of([each.manifest for each in models.values()])
 
     if opened:
         features = bags_from_store(opened, recipe, chosen)

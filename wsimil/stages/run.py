@@ -28,7 +28,7 @@ from wsimil.settings import (
     Settings,
     lists_settings,
 )
-from wsimil.slides.find import Slides, find_slides
+from wsimil.slides.find import Slides, find_slides, remote_by_id
 from wsimil.stages.predict import predict_planned
 from wsimil.stages.train import train_on
 from wsimil.store.bag_set import BagSet
@@ -87,7 +87,7 @@ def run(
             model = train_on(features, labels, out / "model", chosen)
         except InputError as error:  # work has been done, so this is no longer mere bad usage
             raise WsimilError(str(error)) from None
-        outcomes = {}
+        outcomes, remote = {}, remote_by_id(sources)
         for column, planned in zip(columns, plans, strict=True):
             prediction = PredictionPlan(
                 model=model.path / column.folder,
@@ -97,7 +97,7 @@ def run(
                 out=out / "results" / column.folder,
                 out_of_fold=True,
             )
-            outcomes[column.name] = predict_planned(prediction, chosen, moved={}, heatmaps=True)
+            outcomes[column.name] = predict_planned(prediction, chosen, moved=remote, heatmaps=True)
     results = (
         write_overview(out / "results", several, outcomes, "Predictions")
         if several

@@ -11,7 +11,7 @@ from wsimil.targets.scored import Labels
 from wsimil.targets.target import Calibration, Target
 
 FEATURE_PENALTIES = (3000.0, 1000.0, 300.0, 100.0, 30.0, 10.0)
-"""For a few hundred standardised features. Of penalties that do equally well, the first is taken."""
+"""For a few hundred standardised features. Of those that do equally well, the first is taken."""
 
 Split = tuple[Sequence[int], Sequence[int]]
 

@@ -139,7 +139,8 @@ class Survival(SingleOutput):
         words = (
             "Each patient counts once, with the mean risk of their slides. The c-index is "
             "Harrell's. Uno's weights for censoring, over the whole follow-up. The time-dependent "
-            "AUC is that of the events by the median event time, against the patients who outlive it."
+            "AUC is that of the events by the median event time, against the patients who "
+            "outlive it."
         )
         if len(set(scored.folds)) > 1:
             words += " Folds do not share a scale, so only patients of the same fold are compared."
@@ -148,8 +149,8 @@ class Survival(SingleOutput):
     def how_it_is_trained(self) -> str:
         return (
             "The loss was the likelihood of proportional hazards, with the training cases' "
-            "Nelson–Aalen estimate as the baseline. The risk is a log hazard ratio, scaled by a Cox "
-            "model on the validation cases. Their median risk, which is 0, divides the risk groups."
+            "Nelson–Aalen estimate as the baseline. The risk is a log hazard ratio, scaled by a "
+            "Cox model on the validation cases. Their median risk, 0, divides the risk groups."
         )
 
 

@@ -15,7 +15,7 @@ _BLOCK = 512
 _TIED_WITHIN = 1e-8
 
 Comparable = Callable[[Labels, Labels], Flags]
-"""Given some labels and all, it says for each pair whether the first should have the higher risk."""
+"""Given some labels and all, it says of each pair whether the first should have more risk."""
 
 
 def figures(scored: Scored, weights: Floats) -> dict[str, Floats]:
