@@ -22,10 +22,12 @@ if TYPE_CHECKING:
     from wsimil.stages.export import export as export
     from wsimil.stages.heatmap import heatmap as heatmap
     from wsimil.stages.import_features import import_features as import_features
+    from wsimil.stages.pack import pack as pack
     from wsimil.stages.predict import predict as predict
     from wsimil.stages.run import run as run
     from wsimil.stages.status import status as status
     from wsimil.stages.train import train as train
+    from wsimil.stages.verdicts import verdicts as verdicts
     from wsimil.stages.view import view as view
     from wsimil.store.dataset import Bags as Bags
 
@@ -42,11 +44,13 @@ _MODULES = {
     "fetch": "stages.embed",
     "heatmap": "stages.heatmap",
     "import_features": "stages.import_features",
+    "pack": "stages.pack",
     "predict": "stages.predict",
     "run": "stages.run",
     "status": "stages.status",
     "tile": "stages.embed",
     "train": "stages.train",
+    "verdicts": "stages.verdicts",
     "view": "stages.view",
 }
 

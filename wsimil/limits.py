@@ -19,5 +19,11 @@ ANNOTATION_POINTS = 5_000_000
 CONFIG_BYTES = 2**16
 CONFIG_DEPTH = 8
 """Lists or mappings inside each other."""
+PACK_BYTES = 10**9
+RETURNED_BYTES = 100 * 2**20
+"""Of a file of answers to a pack."""
+NOTE_CHARACTERS = 10_000
+READER_CHARACTERS = 100
+OUTLINE_POINTS = 5000
 NAME_BYTES = 200
 """Of a slide id or an encoder's name, in UTF-8."""

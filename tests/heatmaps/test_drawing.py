@@ -18,7 +18,7 @@ from wsimil.settings import Annotating, Drawing, Tiling, Tissue
 from wsimil.slides.annotations import drawn_area
 from wsimil.slides.formats import open_slide
 from wsimil.tiling.layout import lay_tiles
-from wsimil.viewer.review import OpenResult
+from wsimil.viewer.opened import OpenResult
 
 
 def extent(mask):

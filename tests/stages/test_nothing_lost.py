@@ -17,7 +17,7 @@ from wsimil.viewer.review import Review
 def mark_first_region(results, slide_id):
     review = Review(results, {})
     index = [row.slide_id for row in review.manifest.slides].index(slide_id)
-    review.mark(index, next(iter(review.slide(index).regions())), "right", "")
+    review.mark(index, next(iter(review.regions(index))), "right", "")
 
 
 def test_verdicts_stay_in_the_table_when_other_slides_are_predicted(study, cohort, results, client):

@@ -32,6 +32,8 @@ Results = Annotated[Path, Argument(help="A folder that `predict` wrote.")]
 Labels = Annotated[Path, Option(help="Table of labels: CSV, TSV or Excel.")]
 MaybeLabels = Annotated[Path | None, Option(help="Table of labels: CSV, TSV or Excel.")]
 Moved = Annotated[Path | None, Option(help="Where the slides are now, if moved or imported.")]
+Reader = Annotated[str | None, Option(help="The reader's name, under which answers are kept.")]
+Blind = Annotated[bool, Option("--blind", help="Hide each result until the reader has answered.")]
 
 
 def _do(work: Callable[[], "Outcome"]) -> None:
@@ -164,10 +166,48 @@ def view(
     slides: Moved = None,
     port: Annotated[int, Option(min=0, max=65535, help="Port on loopback; 0 is any.")] = 0,
     browser: Annotated[bool, Option(help="Open the link in a browser.")] = True,
+    reader: Reader = None,
+    blind: Blind = False,
 ) -> None:
     """Review slides and regions in a zoomable viewer."""
     with reporting():
-        wsimil.view(results, slides=slides, port=port, browser=browser)
+        wsimil.view(results, slides=slides, port=port, browser=browser, reader=reader, blind=blind)
+
+
+@app.command(
+    epilog="Example: wsimil pack results --out review.html --pick least-certain --count 30"
+)
+def pack(
+    results: Results,
+    out: Annotated[Path, Option(help="The HTML file to write.")],
+    slides: Moved = None,
+    only: Annotated[
+        list[str] | None, Option(help="A slide's id, or a table of them. Repeatable.")
+    ] = None,
+    pick: Annotated[
+        str, Option(metavar="all|random|least-certain|wrong", help="Which slides, and their order.")
+    ] = "all",
+    count: Annotated[int | None, Option(help="Take only the first so many.")] = None,
+    reader: Reader = None,
+    blind: Blind = False,
+    codes: Annotated[bool, Option("--codes", help="Replace the slides' names with codes.")] = False,
+    mb_per_slide: Annotated[float, Option(help="The most that a slide adds to the file.")] = 0.95,
+) -> None:
+    """Write a review as one file that opens in any browser, without wsimil or the slides."""
+    given: dict[str, Any] = {"only": only or [], "pick": pick, "count": count, "codes": codes}
+    given |= {"slides": slides, "reader": reader, "blind": blind, "mb_per_slide": mb_per_slide}
+    _do(lambda: wsimil.pack(results, out=out, **given))
+
+
+@app.command(epilog="Example: wsimil verdicts results returned/")
+def verdicts(
+    results: Results,
+    files: Annotated[
+        list[Path] | None, Argument(help="Files that readers sent back, or folders of them.")
+    ] = None,
+) -> None:
+    """Take in returned answers, report agreement, and export the readers' outlines."""
+    _do(lambda: wsimil.verdicts(results, *(files or [])))
 
 
 @app.command(epilog="Example: wsimil evaluate results --truth annotations/ --faithfulness")

@@ -74,13 +74,20 @@ class Map:
 
     def colours(self, values: NDArray[np.floating], opacity: float = 1) -> Pixels:
         """Return RGBA for any array of values. NaN, where there is no tile, is transparent."""
+        return np.asarray(self.palette(opacity)[self.steps(values)])
+
+    def palette(self, opacity: float = 1) -> Pixels:
+        """Return the RGBA of each step, (256, 4)."""
         stops = _SIGNED if self.low < 0 else _RISING
         steps = np.linspace(0, 1, 255)
         table = np.stack([np.interp(steps, stops[:, 0], channel) for channel in stops.T[1:]], 1)
         table = np.vstack([table * (1, 1, 1, 255 * opacity), (255, 255, 255, 0)])
+        return np.asarray(table.round(), np.uint8)
+
+    def steps(self, values: NDArray[np.floating]) -> Pixels:
+        """Return each value's step on the scale, from 0 to 254. NaN is 255."""
         position = ((values - self.low) * (254 / (self.high - self.low))).clip(0, 254).round()
-        index = np.nan_to_num(position, nan=255).astype(np.uint8)
-        return np.asarray(table.round().astype(np.uint8)[index])
+        return np.asarray(np.nan_to_num(position, nan=255), np.uint8)
 
 
 def available(columns: dict[str, Floats]) -> list[str]:

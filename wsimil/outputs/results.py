@@ -19,7 +19,7 @@ from wsimil.warning import WarningKind, WarningRecord
 
 RESERVED_IDS = (
     *("results.json", "predictions.csv", "patients.csv", "metrics.json", "report.html"),
-    *("verdicts.csv", "evaluation.json", "evaluation.csv", "store", "logs"),
+    *("verdicts.csv", "readings.csv", "evaluation.json", "evaluation.csv", "store", "logs"),
 )
 """A slide's folder cannot have these names."""
 _FORMAT_1_KINDS = {

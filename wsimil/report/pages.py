@@ -26,6 +26,11 @@ _TEMPLATES = Environment(
 )
 
 
+def write_page(path: Path, template: str, **values: object) -> None:
+    """Fill a template, and write it."""
+    write_text(path, _TEMPLATES.get_template(template).render(**values))
+
+
 def write_model_report(
     path: Path, *, target: Target, metrics: Metrics, scored: Scored, curves: Sequence[LearningCurve]
 ) -> None:

@@ -9,20 +9,31 @@ from pathlib import Path
 import waitress
 
 from wsimil.errors import InputError
+from wsimil.outputs.readings import reader_name
 from wsimil.settings import PathLike
 from wsimil.slides.find import Slides, slides_by_id
 from wsimil.viewer.app import make_app
 from wsimil.viewer.review import Review
 
-_MOST_BODY_BYTES = 2**17
+_MOST_BODY_BYTES = 2**18
 
 
 def view(
-    results: PathLike, *, slides: Slides | None = None, port: int = 0, browser: bool = True
+    results: PathLike,
+    *,
+    slides: Slides | None = None,
+    port: int = 0,
+    browser: bool = True,
+    reader: str | None = None,
+    blind: bool = False,
 ) -> None:
-    """Serve the viewer until interrupted, and print its link. Port 0 is any free one."""
-    moved = slides_by_id(slides)
-    review, token = Review(Path(results).absolute(), moved), secrets.token_urlsafe(24)
+    """Serve the viewer until interrupted, and print its link. Port 0 is any free one.
+
+    Each `reader` has their own answers. With `blind`, a slide's result is hidden until they answer.
+    """
+    moved, token = slides_by_id(slides), secrets.token_urlsafe(24)
+    review = Review(Path(results).absolute(), moved, reader=reader_name(reader), blind=blind)
+    review.worklist()  # so that the list is ready when the browser asks
     # A screenful of tiles always queues, which waitress would warn about.
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     try:

@@ -10,8 +10,10 @@ import shapely
 from shapely.geometry.base import BaseGeometry
 
 from wsimil.errors import InputError, SlideError, counted
+from wsimil.outputs.outlines import outlines_of
+from wsimil.outputs.readings import ARTEFACT
 from wsimil.outputs.results import ResultsManifest, SlideResult
-from wsimil.outputs.verdicts import all_verdicts
+from wsimil.outputs.verdicts import all_readings
 from wsimil.settings import Annotating
 from wsimil.slides.annotations import (
     centres_inside,
@@ -38,11 +40,11 @@ def areas_to_exclude(place: Path, ids: list[str], annotating: Annotating) -> dic
 
 
 def _marked_artefacts(results: Path, ids: list[str]) -> dict[str, Area]:
-    marked = {
-        slide_id: shapes
-        for slide_id, verdicts in all_verdicts(results).items()
-        if (shapes := [v.region.shape for v in verdicts.values() if v.verdict == "artefact"])
-    }
+    marked = {}
+    for slide_id, readings in all_readings(results).items():
+        outlines = outlines_of(readings, SlideResult.read(results / slide_id))
+        if shapes := [each.shape for each in outlines if each.label == ARTEFACT]:
+            marked[slide_id] = shapes
     if not marked:
         raise InputError(f"No region in {results} is marked as artefact. See `wsimil view`.")
     if absent := sorted(marked.keys() - set(ids)):

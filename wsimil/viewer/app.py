@@ -3,12 +3,17 @@
 import io
 import secrets
 
-from flask import Flask, Response, abort, jsonify, render_template, request, send_from_directory
+from flask import Flask, Response, abort, jsonify, request, send_file, send_from_directory
+from PIL import Image
 from pydantic import ValidationError
 from xstatic.pkg import leaflet
 
 from wsimil.errors import WsimilError
-from wsimil.viewer.review import Review
+from wsimil.heatmaps.strongest import tile_picture
+from wsimil.outputs.verdicts import READINGS, VERDICTS
+from wsimil.viewer.opened import TILE_PX
+from wsimil.viewer.page import served_page
+from wsimil.viewer.review import Change, HiddenError, Review
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
@@ -17,6 +22,11 @@ _HEADERS = {
     "Cache-Control": "no-store",  # slides are patient data, and stay out of the browser's cache
 }
 _SQUARE = "<int(signed=True):zoom>/<int:column>/<int:row>"
+
+
+def _image(picture: Image.Image, coding: str) -> Response:
+    picture.save(data := io.BytesIO(), coding, quality=90, compress_level=1)
+    return Response(data.getvalue(), mimetype=f"image/{coding}")
 
 
 def make_app(review: Review, token: str) -> Flask:
@@ -37,6 +47,7 @@ def make_app(review: Review, token: str) -> Flask:
         return response
 
     for kind, status in (
+        (HiddenError, 403),
         (WsimilError, 409),
         (OSError, 507),
         (LookupError, 404),
@@ -46,7 +57,7 @@ def make_app(review: Review, token: str) -> Flask:
 
     @app.get("/")
     def page() -> str:
-        return render_template("viewer.html", token=token, name=review.folder.name)
+        return served_page(review.folder.name, review.page_settings(), token)
 
     @app.get("/leaflet/<name>")
     def library(name: str) -> Response:
@@ -58,33 +69,44 @@ def make_app(review: Review, token: str) -> Flask:
 
     @app.get("/slides/<int:index>")
     def slide(index: int) -> Response:
-        return jsonify(review.slide(index).describe())
+        return jsonify(review.describe(index))
 
     @app.get(f"/slides/<int:index>/tissue/{_SQUARE}")
     @app.get(f"/slides/<int:index>/maps/<kind>/{_SQUARE}")
     def square(index: int, zoom: int, column: int, row: int, kind: str | None = None) -> Response:
+        opened = review.revealed(index) if kind else review.slide(index)
+        return _image(opened.picture(kind, zoom, column, row), "png" if kind else "jpeg")
+
+    @app.get("/slides/<int:index>/tiles/<int:row>")
+    def tile(index: int, row: int) -> Response:
         opened = review.slide(index)
-        data, coding = io.BytesIO(), "png" if kind else "jpeg"
-        opened.picture(kind, zoom, column, row).save(data, coding, quality=90, compress_level=1)
-        return Response(data.getvalue(), mimetype=f"image/{coding}")
+        return _image(tile_picture(opened.slide, opened.tiles, row, TILE_PX), "jpeg")
 
     @app.get("/slides/<int:index>/values/<int:x>/<int:y>")
     def values(index: int, x: int, y: int) -> Response:
-        return jsonify(review.slide(index).values_at(x, y))
+        return jsonify(review.revealed(index).values_at(x, y))
 
     @app.put("/slides/<int:index>/regions/<region_id>")
     def mark(index: int, region_id: str) -> Response:
         if not isinstance(body := request.get_json(), dict):
             abort(400)
         review.mark(index, region_id, body.get("verdict"), body.get("note", ""))
-        return jsonify(saved=True)
+        return jsonify(saved=True, row=review.row(index))
+
+    @app.patch("/slides/<int:index>/reading")
+    def change(index: int) -> Response:
+        review.change(index, Change.model_validate(request.get_json()))
+        return jsonify(saved=True, row=review.row(index))
 
     @app.get("/verdicts.csv")
+    @app.get("/readings.csv")
     def table() -> Response:
-        return send_from_directory(review.folder, "verdicts.csv", as_attachment=True)
+        asked = VERDICTS if request.path == "/verdicts.csv" else READINGS
+        return send_file(review.table(asked), as_attachment=True)
 
     @app.get("/slides/<int:index>/verdicts.geojson")
     def outlines(index: int) -> Response:
+        review.refuse_if_blind()
         slide_id = review.manifest.slides[index].slide_id
         return send_from_directory(
             review.folder,

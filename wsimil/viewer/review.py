@@ -1,151 +1,251 @@
-"""What the viewer shows of a results folder, and what it writes there. No HTTP is here."""
+"""One reader's review of a results folder: what is shown, and what is saved. No HTTP is here."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from collections.abc import Callable, Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from PIL import Image
+from pydantic import ConfigDict, Field
 
-from wsimil.errors import SlideError
-from wsimil.geometry import Frame
+from wsimil import limits
+from wsimil.errors import SlideError, WsimilError
+from wsimil.files import Record
 from wsimil.heatmaps.locate import locate
-from wsimil.heatmaps.maps import Map, available, gradient
-from wsimil.heatmaps.raster import paint
-from wsimil.heatmaps.regions import find_regions
 from wsimil.outputs.drawings import DrawingRecord
+from wsimil.outputs.question import Question
+from wsimil.outputs.readings import Drawn, Note, Reading, Verdict
 from wsimil.outputs.regions import Region
-from wsimil.outputs.results import ResultsManifest, SlideResult
-from wsimil.outputs.tiles import PlacedTiles, read_placed_tiles
-from wsimil.outputs.verdicts import Verdict, read_verdicts, record_verdict
+from wsimil.outputs.results import Prediction, ResultsManifest, SlideResult
+from wsimil.outputs.tiles import read_placed_tiles
+from wsimil.outputs.verdicts import (
+    READINGS,
+    VERDICTS,
+    ReadingsTable,
+    all_readings,
+    locked,
+    read_reading,
+    slide_codes,
+    write_reading,
+)
 from wsimil.slides.find import Source
 from wsimil.slides.formats import open_slide
-from wsimil.slides.picture import read_picture
-from wsimil.slides.reader import SlideReader
-
-TILE_PX = 256
+from wsimil.viewer.opened import OpenResult
 
 
-@dataclass(frozen=True, kw_only=True)
-class OpenResult:
-    """One slide, with its result."""
+class HiddenError(WsimilError):
+    """A blind reader has asked for something before answering."""
 
-    folder: Path
-    result: SlideResult
-    tiles: PlacedTiles
-    slide: SlideReader
-    name: str
-    """The class that its maps and regions are for."""
 
-    @cached_property
-    def maps(self) -> dict[str, Map]:
-        return {k: Map.of(self.tiles.columns, k, self.name) for k in available(self.tiles.columns)}
+class Change(Record):
+    """The parts of a reading that the page sets. Those that it leaves out stay as they are."""
 
-    @cached_property
-    def _found(self) -> list[Region]:
-        return find_regions(self.tiles, self.name, predicted=self.result.prediction == self.name)
+    model_config = ConfigDict(extra="forbid")
 
-    def regions(self) -> dict[str, Region]:
-        """Return the current regions, and after them the earlier ones that have a verdict."""
-        earlier = {key: verdict.region for key, verdict in read_verdicts(self.folder).items()}
-        found = {region.id: region for region in self._found}
-        return found | {key: region for key, region in earlier.items() if key not in found}
-
-    def describe(self) -> dict[str, Any]:
-        """Return all that the page needs to show the slide."""
-        verdicts, plane = read_verdicts(self.folder), self.tiles.plane
-        return {
-            "bounds": plane.scanned,
-            "mpp": plane.mpp,
-            "edge": self.tiles.edge,
-            "maps": [
-                {"kind": kind, "title": m.title, "meaning": m.meaning, "low": m.low, "high": m.high}
-                | {"gradient": gradient(signed=m.low < 0)}
-                for kind, m in self.maps.items()
-            ],
-            "regions": [
-                region.model_dump()
-                | {"earlier": region not in self._found, "verdict": None, "note": ""}
-                | (verdicts[key].model_dump(include={"verdict", "note"}) if key in verdicts else {})
-                for key, region in self.regions().items()
-            ],
-        }
-
-    def picture(self, kind: str | None, zoom: int, column: int, row: int) -> Image.Image:
-        """Return one square of the tissue, or of a map. Zoom 0 is level 0, and -1 is half that."""
-        width, height = self.tiles.plane.whole[2:]
-        if not 0 <= -zoom <= (max(width, height) // TILE_PX).bit_length():
-            raise LookupError("no such zoom")
-        span = TILE_PX * 2**-zoom
-        if column * span >= width or row * span >= height:
-            raise LookupError("outside the slide")
-        frame = Frame(
-            x=column * span, y=row * span, downsample=2**-zoom, width=TILE_PX, height=TILE_PX
-        )
-        if kind is None:
-            return Image.fromarray(read_picture(self.slide, frame)[0])
-        values = paint(frame, self.tiles.coords, self.tiles.edge, self.maps[kind].values)
-        return Image.fromarray(self.maps[kind].colours(values))
-
-    def values_at(self, x: int, y: int) -> dict[str, float]:
-        """Return each map's value at a level-0 point: the mean of the tiles over it, as drawn."""
-        offsets = np.array([x, y]) - self.tiles.coords
-        over = ((offsets >= 0) & (offsets < self.tiles.edge)).all(1)
-        return {m.title: m.values[over].mean() for m in self.maps.values()} if over.any() else {}
+    answer: str | None = None
+    note: Note = ""
+    flagged: bool = False
+    marks: dict[str, Drawn | None] = Field({}, max_length=1)
 
 
 class Review:
     """A results folder. Slides are known only by their position in it, never by a path."""
 
-    def __init__(self, folder: Path, moved: Mapping[str, Source]) -> None:
-        self.folder, self._moved = folder, moved
+    def __init__(
+        self, folder: Path, moved: Mapping[str, Source], *, reader: str = "", blind: bool = False
+    ) -> None:
+        self.folder, self._moved, self.reader, self.blind = folder, moved, reader, blind
         self.manifest = ResultsManifest.read(folder)
-        self._opened = lru_cache(maxsize=4)(self._open)
+        self.question = Question(self.manifest)
+        self._opened = lru_cache(maxsize=4)(lambda row, _key: self.open(self.manifest.slides[row]))
+
+    @cached_property
+    def codes(self) -> dict[str, str]:
+        return slide_codes(self.manifest)
+
+    @cached_property
+    def hides_names(self) -> bool:
+        """Whether the review is blind and slides are named like tumor_001, so codes are shown."""
+        words = [name.casefold() for name in self.question.diagnoses if not name.isdigit()]
+        names = (row.slide_id.casefold() for row in self.manifest.slides)
+        return self.blind and any(word in name for name in names for word in words if len(word) > 2)
+
+    def page_settings(self) -> dict[str, Any]:
+        """Return what the page needs to know before any slide."""
+        return {
+            "reader": self.reader,
+            "blind": self.blind,
+            "answers": self.question.answers,
+            "drawable": self.question.drawable,
+            "most_points": limits.OUTLINE_POINTS,
+        }
+
+    def describe_prediction(self, row: Prediction) -> dict[str, Any]:
+        """Return the part of a slide's row that a blind reader may not know."""
+        return {
+            "headline": self.question.headline(row),
+            "certainty": self.question.certainty(row),
+            "wrong": self.question.is_wrong(row),
+            "label": row.label,
+        }
 
     def worklist(self) -> list[dict[str, Any]]:
-        """Return a row for each slide."""
-        rows = []
-        for row in self.manifest.slides:
-            drawn = DrawingRecord.read(self.folder / row.slide_id)
-            marked = {k for k, v in read_verdicts(self.folder / row.slide_id).items() if v.verdict}
-            ids = {region.id for region in drawn.regions} if drawn else marked
-            p = dict(zip(self.manifest.classes, row.probabilities, strict=False))
-            name = self.manifest.target.explained_output(row.prediction)
-            rows.append(
-                row.model_dump(include={"slide_id", "prediction", "label", "warnings"})
-                | {"probability": p.get(name), "probability_of": name}
-                | {"regions": len(ids), "marked": len(ids & marked)}
-            )
+        """Return a row for each slide. Blind, they are shuffled, as ids often follow labels."""
+        rows = [self.row(index) for index in range(len(self.manifest.slides))]
+        if self.blind:
+            rows.sort(key=lambda row: self.codes[self.manifest.slides[row["index"]].slide_id])
         return rows
+
+    def row(self, index: int) -> dict[str, Any]:
+        """Return a slide's row in the list."""
+        row = self.manifest.slides[index]
+        reading = read_reading(self.folder / row.slide_id, self.reader)
+        own = {
+            "index": index,
+            "slide_id": row.slide_id,
+            "failed": row.status == "failed",
+            "hidden": self._hides(reading),
+            "answer": reading.final,
+            "flagged": bool(reading.flagged and reading.flagged.value),
+            "time": (latest := reading.latest) and latest.timestamp(),
+        }
+        if own["hidden"]:
+            return own | ({"slide_id": self.codes[row.slide_id]} if self.hides_names else {})
+        marked = {key for key, each in reading.regions.items() if each.verdict}
+        ids = _drawn_regions(self.folder / row.slide_id)
+        ids = marked if ids is None else ids
+        name, probability = self.question.probability(row)
+        return {
+            **own,
+            **self.describe_prediction(row),
+            "prediction": row.prediction,
+            "probability": probability,
+            "probability_of": name,
+            "warnings": [each.message for each in row.warnings],
+            "regions": len(ids),
+            "marked": len(ids & marked),
+        }
+
+    def _hides(self, reading: Reading) -> bool:
+        return self.blind and reading.answer is None
+
+    def _reading(self, index: int) -> Reading:
+        return read_reading(self.folder / self.manifest.slides[index].slide_id, self.reader)
 
     def slide(self, index: int) -> OpenResult:
         """Return a slide, reopened if it has been predicted again."""
         row = self.manifest.slides[index]
         if row.status == "failed":
             raise SlideError(f"It has no prediction: {row.warnings[0]}")
-        return self._opened(row.slide_id, SlideResult.require(self.folder / row.slide_id).key)
+        return self._opened(index, SlideResult.require(self.folder / row.slide_id).key)
 
-    def _open(self, slide_id: str, _key: str) -> OpenResult:
-        folder = self.folder / slide_id
+    def revealed(self, index: int) -> OpenResult:
+        """Return a slide whose result this reader may see."""
+        if self.blind and self._hides(self._reading(index)):
+            raise HiddenError("This review is blind. Give your answer first.")
+        return self.slide(index)
+
+    def open(self, row: Prediction) -> OpenResult:
+        """Open a predicted slide, which the caller closes."""
+        folder = self.folder / row.slide_id
         near = [self.folder, self.manifest.find_store(self.folder)]
-        result = locate(SlideResult.require(folder), self._moved.get(slide_id), near)
+        result = locate(SlideResult.require(folder), self._moved.get(row.slide_id), near)
         if not (result.path and Path(result.path).exists()):
-            raise SlideError("The slide's file was not found. Start the viewer with --slides.")
-        name = self.manifest.drawing.show_class or result.explained_output
+            raise SlideError("The slide's file was not found. Give its folder with --slides.")
         return OpenResult(
             folder=folder,
             result=result,
             tiles=read_placed_tiles(folder, result),
             slide=open_slide(Path(result.path)),
-            name=name,
+            name=self.manifest.drawing.show_class or result.explained_output,
         )
+
+    def regions(self, index: int) -> dict[str, Region]:
+        """Return the current regions, and after them the earlier ones that have a verdict."""
+        found, judged = self.revealed(index).regions, self._reading(index).judged
+        return found | {key: each.region for key, each in judged.items() if key not in found}
+
+    def describe(self, index: int) -> dict[str, Any]:
+        """Return all that the page needs to show a slide."""
+        opened, reading = self.slide(index), self._reading(index)
+        described = opened.describe_slide() | {
+            "first": reading.first and reading.first.value,
+            "answer": reading.final,
+            "note": reading.note.value if reading.note else "",
+            "flagged": bool(reading.flagged and reading.flagged.value),
+            "marks": {key: drawn.model_dump() for key, drawn in reading.drawn.items()},
+        }
+        if self._hides(reading):
+            return described | {"maps": [], "regions": [], "strips": []}
+        said = {k: v.model_dump(include={"verdict", "note"}) for k, v in reading.regions.items()}
+        regions = [
+            region.model_dump()
+            | {"earlier": key not in opened.regions, "verdict": None, "note": ""}
+            | said.get(key, {})
+            for key, region in self.regions(index).items()
+        ]
+        return described | opened.describe_result() | {"regions": regions}
 
     def mark(self, index: int, region_id: str, verdict: Any, note: Any) -> None:
         """Save a region's verdict and note."""
-        opened, now = self.slide(index), datetime.now(UTC).isoformat(timespec="seconds")
-        marked = Verdict(region=opened.regions()[region_id], verdict=verdict, note=note, time=now)
+        region = self.regions(index)[region_id]
+
+        def entries(before: Reading) -> Reading:
+            marked = Verdict(region=region, verdict=verdict, note=note, time=before.next_time())
+            return Reading(regions={region_id: marked})
+
+        self._save(index, entries, VERDICTS)
+
+    def change(self, index: int, change: Change) -> None:
+        """Save an answer, a note, a flag or a drawn mark."""
+        labels = {drawn.label for drawn in change.marks.values() if drawn}
+        if change.answer not in (None, *self.question.answers):
+            raise LookupError("no such answer")
+        if not labels <= set(self.question.drawable):
+            raise LookupError("no such class")
+
+        def entries(before: Reading) -> Reading:
+            time, given = before.next_time(), change.model_dump(exclude_unset=True)
+            marks = {key: {"value": x, "time": time} for key, x in given.pop("marks", {}).items()}
+            stamped = {name: {"value": value, "time": time} for name, value in given.items()}
+            if self._hides(before) and not change.answer:
+                stamped.pop("answer", None)
+            elif self._hides(before) and not before.regions:  # whoever judged regions has seen them
+                stamped["first"] = stamped["answer"]
+            return Reading.model_validate(stamped | {"marks": marks})
+
+        self._save(index, entries, READINGS)
+
+    def _save(
+        self, index: int, entries: Callable[[Reading], Reading], table: ReadingsTable
+    ) -> None:
+        opened = self.slide(index)
         origin = opened.tiles.plane.origin(self.manifest.drawing)
-        record_verdict(self.folder, opened.result.slide_id, marked, origin)
+        with locked(self.folder):
+            before = self._reading(index)
+            write_reading(opened.folder, before, before.merged(entries(before)), origin)
+            table.update(self.folder, opened.result.slide_id)
+
+    def refuse_if_blind(self) -> None:
+        """Keep the files that hold every reader's verdicts from a blind one."""
+        if self.blind:
+            raise HiddenError("This review is blind, and that file has other readers' answers.")
+
+    def table(self, table: ReadingsTable) -> Path:
+        """Write one of the tables anew, and return its path."""
+        self.refuse_if_blind()
+        with locked(self.folder):
+            table.write(self.folder, all_readings(self.folder))
+        return self.folder / table.file
+
+
+def _drawn_regions(folder: Path) -> frozenset[str] | None:
+    try:
+        return _region_ids(folder, (folder / "drawing.json").stat().st_mtime_ns)
+    except FileNotFoundError:
+        return None
+
+
+@lru_cache(maxsize=100_000)
+def _region_ids(folder: Path, _changed: int) -> frozenset[str] | None:
+    drawn = DrawingRecord.read(folder)
+    return frozenset(region.id for region in drawn.regions) if drawn else None

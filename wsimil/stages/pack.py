@@ -1,0 +1,37 @@
+"""`wsimil pack`: a review that opens in any browser, without wsimil or the slides."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from wsimil.outcome import Outcome
+from wsimil.outputs.readings import reader_name
+from wsimil.settings import PathLike
+from wsimil.slides.find import Slides, slides_by_id
+from wsimil.viewer.choosing import choose_slides
+from wsimil.viewer.pack import write_pack
+from wsimil.viewer.review import Review
+
+
+def pack(
+    results: PathLike,
+    *,
+    out: PathLike,
+    slides: Slides | None = None,
+    only: PathLike | Sequence[PathLike] = (),
+    pick: str = "all",
+    count: int | None = None,
+    reader: str | None = None,
+    blind: bool = False,
+    codes: bool = False,
+    mb_per_slide: float = 0.95,
+) -> Outcome:
+    """Write the viewer and some slides of `results` into the HTML file `out`.
+
+    `only` takes slide ids, or tables of them. Of those, `pick` takes all, a random order, the
+    least-certain or the wrong, and `count` the first few. `codes` replaces the slides' names.
+    """
+    folder, moved = Path(results).absolute(), slides_by_id(slides)
+    review = Review(folder, moved, reader=reader_name(reader), blind=blind)
+    names = list(map(str, only)) if isinstance(only, list | tuple) else [str(only)]
+    rows = choose_slides(review, only=names, pick=pick, count=count)
+    return write_pack(Path(out).absolute(), review, rows, codes=codes, mb_per_slide=mb_per_slide)
