@@ -28,7 +28,7 @@ _TEMPLATES = Environment(
 
 
 def write_page(path: Path, template: str, **values: object) -> None:
-    """Fill a template."""
+    """Fill a template, and write it."""
     write_text(path, _TEMPLATES.get_template(template).render(**values))
 
 
