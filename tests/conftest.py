@@ -1,5 +1,6 @@
 """A small real study that many tests share: slide files, a Dask cluster and a tiny encoder."""
 
+import compileall
 import logging
 import os
 import shutil
@@ -13,6 +14,12 @@ import wsimil
 from tests.making import QUICK, save_tiny_encoder, write_cohort
 from wsimil.cluster.connect import connect
 from wsimil.settings import Compute
+
+
+def pytest_configure(config):
+    """Save time in the many processes that the tests start, which inherit this."""
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")  # idle threads would spin
+    compileall.compile_dir(Path(wsimil.__file__).parent, quiet=2)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -12,7 +12,7 @@ from wsimil.outputs.results import SlideResult
 from wsimil.outputs.tiles import Tiles
 from wsimil.slides.synthetic import draw_slide, write_slide
 
-QUICK = {"folds": 3, "inner_folds": 2, "epochs": 12}
+QUICK = {"folds": 3, "inner_folds": 2, "epochs": 6}
 PINK, GLASS = (228, 160, 200), (243, 243, 243)
 _LEICA = """<?xml version="1.0"?>
 <scn xmlns="http://www.leica-microsystems.com/scn/2010/10/01">

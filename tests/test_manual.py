@@ -22,7 +22,7 @@ APP = with_settings([each.name or each.callback.__name__ for each in app.registe
 
 def test_the_demo_and_then_the_manual_run(fast, scheduler, tmp_path, monkeypatch):
     """All is as written, but for smaller slides, and a config file with a tiny encoder."""
-    settings = {"encoder": fast["encoder"], "tile_px": 128, "epochs": 4}
+    settings = {"encoder": fast["encoder"], "tile_px": 128, "epochs": 1}
     settings |= {"scheduler": scheduler}
     (config := tmp_path / "c.yaml").write_text(json.dumps(QUICK | settings))
     monkeypatch.setattr("wsimil.stages.demo._SIZE", (768, 768))

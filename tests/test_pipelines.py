@@ -19,7 +19,7 @@ LESION = """<ASAP_Annotations><Annotations><Annotation Type="Polygon" PartOfGrou
 
 @pytest.fixture
 def config(fast, scheduler, tmp_path):
-    settings = fast | QUICK | {"scheduler": scheduler, "model": "minet"}
+    settings = fast | QUICK | {"scheduler": scheduler, "model": "minet", "epochs": 1}
     del settings["client"]
     (tmp_path / "c.yaml").write_text(json.dumps(settings))
     return tmp_path / "c.yaml"

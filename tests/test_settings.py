@@ -55,5 +55,7 @@ def test_every_shipped_config_loads(path):
 
 def test_every_setting_is_in_the_manual():
     page = (ROOT / "docs/settings.md").read_text()
-    names = {name for group in groups.EMBED + groups.RUN for name in group.model_fields}
+    names = {
+        name for each in groups.COMMANDS.values() for group in each for name in group.model_fields
+    }
     assert not [name for name in names if f"`{name}`" not in page]

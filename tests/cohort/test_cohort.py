@@ -3,13 +3,18 @@ import pytest
 from tests.making import read_rows, write_table
 from wsimil import InputError
 from wsimil.cohort.cohort import load_cohort, order_classes
+from wsimil.cohort.labels import LabelRequest
 from wsimil.cohort.matching import Matcher
 from wsimil.cohort.plan import split
 from wsimil.settings import Labelling, Splitting
 
 
 def load(tmp_path, rows, ids, header="slide_id,label", **settings):
-    return load_cohort(write_table(tmp_path / "l.csv", header, rows), ids, Labelling(**settings))
+    return load_cohort(
+        write_table(tmp_path / "l.csv", header, rows),
+        ids,
+        LabelRequest(labelling=Labelling(**settings)),
+    )
 
 
 def labels(cohort):
@@ -98,7 +103,9 @@ def test_a_clinical_workbook_with_its_slide_table(data):
     slide_table = data / "labels/TCGA-CRC-DX_SLIDE.csv"
     ids = {row["FILENAME"] for row in read_rows(slide_table)}
     settings = Labelling(slide_table=slide_table, label_column="MSIStatus")
-    cohort = load_cohort(data / "labels/TCGA-CRC-DX_CLINI.xlsx", ids, settings)
+    cohort = load_cohort(
+        data / "labels/TCGA-CRC-DX_CLINI.xlsx", ids, LabelRequest(labelling=settings)
+    )
     assert order_classes(cohort, None) == ["MSI-H", "MSI-L", "MSS"]
     assert all(slide_id.startswith(entry.patient) for slide_id, entry in cohort.entries.items())
 
@@ -113,4 +120,6 @@ def test_a_clinical_workbook_with_its_slide_table(data):
     ],
 )
 def test_published_tables(data, name, slide_id, settings):
-    assert load_cohort(data / "labels" / name, [slide_id], Labelling(**settings)).labelled
+    assert load_cohort(
+        data / "labels" / name, [slide_id], LabelRequest(labelling=Labelling(**settings))
+    ).labelled

@@ -6,6 +6,7 @@ import pytest
 from tests.making import write_table
 from wsimil import InputError
 from wsimil.cohort.cohort import load_cohort
+from wsimil.cohort.labels import LabelRequest
 from wsimil.cohort.plan import split
 from wsimil.cohort.splits import Fold
 from wsimil.settings import Labelling, Splitting
@@ -18,7 +19,9 @@ LABELS = [("normal", "tumor")[n // 2 % 2] for n in range(24)]
 def load(tmp_path, patients, slides=SLIDES, fold_column=None, **columns):
     rows = zip(slides, patients, LABELS, *columns.values(), strict=False)
     path = write_table(tmp_path / "l.csv", ",".join(["slide,patient,label", *columns]), rows)
-    return load_cohort(path, slides[: len(patients)], Labelling(), fold_column)
+    return load_cohort(
+        path, slides[: len(patients)], LabelRequest(labelling=Labelling(), fold_column=fold_column)
+    )
 
 
 def column(cohort, field="patient"):
@@ -75,7 +78,7 @@ def test_merged_cells_hold_for_all_their_rows(tmp_path):
         book.active.merge_cells(f"C{row}:C{row + 1}")
     book.active.merge_cells("D2:D25")
     book.save(tmp_path / "l.xlsx")
-    cohort = load_cohort(tmp_path / "l.xlsx", SLIDES, Labelling())
+    cohort = load_cohort(tmp_path / "l.xlsx", SLIDES, LabelRequest(labelling=Labelling()))
     assert (column(cohort), column(cohort, "label")) == (PATIENTS, LABELS)
     assert column(cohort, "site") == ["A"] * 24
 
@@ -84,7 +87,7 @@ def test_a_slide_table_joins_numbers_however_spelt_and_never_placeholders(tmp_pa
     labels = write_table(tmp_path / "l.csv", "PATIENT,label", [("100.0", "x"), ("NA", "y")])
     rows = [("a", "100"), ("b", "100.0"), ("c", "NA")]
     slide_table = write_table(tmp_path / "s.csv", "FILENAME,PATIENT", rows)
-    cohort = load_cohort(labels, "abc", Labelling(slide_table=slide_table))
+    cohort = load_cohort(labels, "abc", LabelRequest(labelling=Labelling(slide_table=slide_table)))
     assert {s: entry.patient for s, entry in cohort.entries.items()} == {"a": "100", "b": "100"}
 
 

@@ -2,6 +2,7 @@ import pytest
 
 from tests.making import write_table
 from wsimil.cohort.cohort import load_cohort
+from wsimil.cohort.labels import LabelRequest
 from wsimil.cohort.plan import split
 from wsimil.settings import Labelling, Splitting
 
@@ -32,7 +33,7 @@ def pairs(text):
 def plan_of(tmp_path, names, **settings):
     rows = [(f"s{n}", n, names[n % 2]) for n in range(6)]
     table = write_table(tmp_path / "l.csv", "slide,patient,label", rows)
-    cohort = load_cohort(table, [row[0] for row in rows], Labelling())
+    cohort = load_cohort(table, [row[0] for row in rows], LabelRequest(labelling=Labelling()))
     return split(cohort, Splitting(folds=3, **settings), ())
 
 

@@ -5,6 +5,7 @@ import pytest
 from tests.making import write_table
 from wsimil import InputError
 from wsimil.cohort.cohort import load_cohort
+from wsimil.cohort.labels import LabelRequest
 from wsimil.cohort.plan import split
 from wsimil.cohort.split_files import read_split
 from wsimil.settings import Labelling, Splitting
@@ -18,7 +19,11 @@ def plan_of(tmp_path, test, lost=()):
     labels = write_table(tmp_path / "l.csv", "slide,patient,label", rows)
     parts = zip_longest(SLIDES[:4], SLIDES[4:6], test, fillvalue="NA")
     splits = write_table(tmp_path / "splits.csv", "train,val,test", parts)
-    return split(load_cohort(labels, SLIDES, Labelling()), Splitting(splits=splits), lost)
+    return split(
+        load_cohort(labels, SLIDES, LabelRequest(labelling=Labelling())),
+        Splitting(splits=splits),
+        lost,
+    )
 
 
 def test_a_split_that_matches_gets_no_warning(tmp_path):

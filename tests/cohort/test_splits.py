@@ -10,6 +10,7 @@ from wsimil.cohort.cohort import Case
 from wsimil.cohort.split_files import read_split
 from wsimil.cohort.splits import make_folds
 from wsimil.settings import Splitting
+from wsimil.targets.classes import Classes
 
 
 def case_of(name, patient, label, site=""):
@@ -27,7 +28,9 @@ def cases_of(labels, slides=2):
 
 
 def folds_of(cases, **settings):
-    return make_folds(cases, "abc"[: max(c.label for c in cases) + 1], Splitting(**settings))
+    return make_folds(
+        cases, Classes(list("abc")[: max(c.label for c in cases) + 1]), Splitting(**settings)
+    )
 
 
 @pytest.mark.parametrize("seed", range(15))

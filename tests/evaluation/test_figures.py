@@ -23,6 +23,7 @@ def scored(labels, p, patients=None):
         labels=labels,
         values=p,
         thresholds=np.full(p.shape, 1 / p.shape[1]),
+        priors=np.full(p.shape, 1 / p.shape[1]),
     )
 
 
@@ -80,7 +81,7 @@ def test_the_folds_priors_do_not_reach_the_pooled_auc():
     pooled = replace(
         scored(y, np.stack([1 - p, p], 1)),
         folds=np.repeat(["0", "1"], 200),
-        thresholds=np.stack([1 - prior, prior], 1),
+        priors=np.stack([1 - prior, prior], 1),
     )
     assert metrics.roc_auc_score(y, p) < 0.35
     assert estimate(TWO, pooled)["auc"].value == pytest.approx(metrics.roc_auc_score(y, evidence))

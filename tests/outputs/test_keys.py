@@ -7,7 +7,7 @@ import pytest
 from wsimil import settings as groups
 from wsimil.cohort.plan import plan
 from wsimil.outputs import keys
-from wsimil.settings import Drawing, Fitting, Settings
+from wsimil.settings import Drawing, Fitting, OperatingPoint, Settings
 from wsimil.store.bag_set import BagSet
 from wsimil.store.store import Store
 
@@ -45,7 +45,9 @@ def test_the_keys_are_the_pinned_ones():
     found = {
         "layout": keys.layout_key(BAGS["s00"].slide),
         "model": key_with(Fitting()),
-        "report": keys.report_key("model", PLAN, BAGS["s00"].recipe, []),
+        "report": keys.report_key(
+            "model", PLAN, recipe=BAGS["s00"].recipe, warnings=[], point=OperatingPoint()
+        ),
         "prediction": keys.prediction_key("model", None, BAGS),
         "drawing": key_with(Drawing()),
     }

@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 from sklearn.metrics import roc_auc_score
 
 from tests.browsing import cut_off_anywhere
-from wsimil.evaluation.assessment import class_details
+from wsimil.evaluation.class_details import class_details
 from wsimil.heatmaps.drawing import draw
 from wsimil.outputs.results import ResultsManifest, SlideResult
 from wsimil.outputs.tiles import Tiles

@@ -33,13 +33,16 @@ def cohort(count, classes=2):
 
 @pytest.mark.parametrize("model", NETWORKS)
 def test_every_network_learns_three_classes(train, model):
-    outcome = train(*cohort(45, 3), model=model, folds=2)
+    outcome = train(*cohort(45, 3), model=model, folds=2, epochs=6)
     assert outcome.metrics["slides"]["auc"]["value"] > 0.9
     assert outcome.table[["p_a", "p_b", "p_c"]].sum(axis=1).to_numpy() == pytest.approx(1)
 
 
 def test_one_seed_gives_one_result(train):
-    runs = [train(*cohort(12), out=str(n), seed=s, epochs=2).rows for n, s in enumerate([1, 1, 2])]
+    runs = [
+        train(*cohort(12), out=str(n), seed=s, epochs=1, folds=2).rows
+        for n, s in enumerate([1, 1, 2])
+    ]
     assert runs[0] == runs[1] != runs[2]
 
 
@@ -71,7 +74,9 @@ def test_finished_members_survive_an_interruption(train):
 
 def test_with_shuffled_labels_the_report_says_that_nothing_was_learned(train):
     signals, rows = cohort(48)
-    outcome = train(signals, [(s, p, "ab"[n // 2 % 2], "") for n, (s, p, _, _) in enumerate(rows)])
+    outcome = train(
+        signals, [(s, p, "ab"[n // 2 % 2], "") for n, (s, p, _, _) in enumerate(rows)], epochs=3
+    )
     auc = outcome.metrics["slides"]["auc"]
     assert auc["low"] < 0.5
     assert "nothing was learned" in outcome.report.read_text()
@@ -85,7 +90,10 @@ def test_when_site_gives_the_label_the_report_warns_and_folds_by_site_show_it(tr
             np.save(tmp_path / f"npy/{name}.npy", look + rng.normal(size=(10, 16)))
             rows.append((name, name, "ab"[site % 2], f"site {site}"))
     wsimil.import_features(tmp_path / "npy", out=tmp_path / "store")
-    naive, grouped = (train({}, rows, out=by, group_by=by).metrics for by in ("patient", "site"))
+    options = {"model": "linear"}
+    naive, grouped = (
+        train({}, rows, out=by, group_by=by, **options).metrics for by in ("patient", "site")
+    )
     assert any(text.startswith("Site predicts the label") for text in naive["doubts"])
     assert naive["baselines"]["site_alone"]["auc"]["value"] == 1
     assert naive["slides"]["auc"]["value"] > 0.95 > 0.8 > grouped["slides"]["auc"]["value"]
@@ -142,9 +150,9 @@ def test_a_patients_bag_maps_attention_back_to_each_slide(train, client, tmp_pat
 
 
 def test_a_damaged_slide_is_counted_and_sampling_is_never_silent(train, tmp_path):
-    train(*cohort(14), epochs=1)
+    train(*cohort(14), model="linear")
     next(tmp_path.glob("store/s003.zarr/features/*/c.0.0")).write_bytes(b"x")
-    outcome = train(*cohort(14), epochs=1, sample_tiles=5)
+    outcome = train(*cohort(14), model="minet", epochs=1, sample_tiles=5)
     assert list(outcome.failed) == ["s003"]
     assert outcome.table.status.value_counts().to_dict() == {"done": 13, "failed": 1}
     assert any("can lose small lesions" in doubt for doubt in outcome.metrics["doubts"])

@@ -22,7 +22,7 @@ def test_the_threshold_lies_midway_between_the_classes_whatever_their_balance(sh
     y = (rng.random(5000) < share).astype(int)
     fit = TWO.calibrate(np.outer(rng.normal(2 * y + 2, 1), [-0.5, 0.5]), y, linear=True)
     around_midway = softmax(fit.scale * np.outer([2.9, 3.1], [-0.5, 0.5]) + fit.shift, 1)
-    assert [TWO.decide(p, fit.thresholds) for p in around_midway] == ["a", "b"]
+    assert [TWO.decide(p, fit.priors) for p in around_midway] == ["a", "b"]
 
 
 def test_a_rare_class_is_predicted_at_its_own_threshold():

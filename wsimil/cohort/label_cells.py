@@ -52,14 +52,18 @@ def read_label_cells(table: Table, labelling: Labelling, task: TaskName) -> Labe
         return _survival(table, labelling)
     if labelling.time_column or labelling.event_column or labelling.censored_column:
         raise InputError(f"Columns of times and events are for survival, and the task is {task}.")
-    column = table.column("--label-column", next(iter(labelling.label_column), None), LABEL_NAMES)
-    if column is None:
+    if (column := label_column(table, labelling)) is None:
         raise unknown_columns(table, ["label"])
     if task == "regression":
         texts = {row: Regression().label_text(x) for row, x in read_numbers(table, column).items()}
     else:
         texts = {row: label_in(cell) for row, cell in table.cells(column).items()}
     return LabelCells(texts=texts, columns={"label_column": table.header[column]})
+
+
+def label_column(table: Table, labelling: Labelling) -> int | None:
+    """Find the column of classes or numbers."""
+    return table.column("--label-column", next(iter(labelling.label_column), None), LABEL_NAMES)
 
 
 def unknown_columns(table: Table, kinds: list[str]) -> InputError:

@@ -7,7 +7,13 @@ from pathlib import Path
 from typing import Self
 
 from wsimil.cohort.clinical import Covariate, read_categories, read_covariate
-from wsimil.cohort.label_cells import LABEL_NAMES, SURVIVAL_NAMES, read_label_cells, unknown_columns
+from wsimil.cohort.label_cells import (
+    LABEL_NAMES,
+    SURVIVAL_NAMES,
+    label_column,
+    read_label_cells,
+    unknown_columns,
+)
 from wsimil.cohort.spelling import id_in, id_key, is_rounded, label_in
 from wsimil.errors import InputError, some
 from wsimil.settings import Endpoint, Labelling, Settings, Splitting, TaskName
@@ -116,7 +122,10 @@ def read_labels(path: Path, request: LabelRequest) -> LabelTable:
     patient = table.column("--patient-column", labelling.patient_column, _PATIENT)
     slide = None if labelling.slide_table else _slide_column(table, labelling)
     if (ids := patient if slide is None else slide) is None:
-        raise unknown_columns(table, ["patient" if labelling.slide_table else "slide"])
+        unknown = ["patient" if labelling.slide_table else "slide"]
+        if request.task != "survival" and label_column(table, labelling) is None:
+            unknown.append("label")
+        raise unknown_columns(table, unknown)
     labels = read_label_cells(table, labelling, request.task)
     site = table.column("--site-column", labelling.site_column, _SITE)
     fold = table.column("--fold-column", request.fold_column)

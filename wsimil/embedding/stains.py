@@ -48,7 +48,7 @@ def density(pixels: Floats) -> Floats:
 
 def stained(pixels: Floats) -> Floats:
     """Return those of some pixels, (N, 3), that are not glass."""
-    return pixels[density(pixels).max(1) > _LEAST_DENSITY]
+    return np.asarray(pixels[density(pixels).max(1) > _LEAST_DENSITY])
 
 
 def reinhard(pixels: Floats) -> ColourMap:
@@ -106,4 +106,5 @@ def _from_lab(lab: Floats) -> Floats:
     roots = (lab - _LAB_OF_ZERO) @ np.linalg.inv(_LAB_OF_ROOTS).T
     xyz = np.where(roots > _KNEE, roots**3, 3 * _KNEE**2 * (roots - 4 / 29))
     linear = (xyz @ np.linalg.inv(_RELATIVE_XYZ_OF_RGB).T).clip(0, 1)
-    return 255 * np.where(linear > 0.0031308, 1.055 * linear ** (1 / 2.4) - 0.055, 12.92 * linear)
+    curved = np.where(linear > 0.0031308, 1.055 * linear ** (1 / 2.4) - 0.055, 12.92 * linear)
+    return np.asarray(255 * curved)

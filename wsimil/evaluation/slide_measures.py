@@ -42,7 +42,7 @@ def fit_slide_measures(
     """Fit them to some training slides, each of another patient, and to those slides' moments."""
     pooled, samples = Moments.pooled(moments), []
     for bag in bags:
-        samples.append(sample_tiles(bag).astype(np.float32))
+        samples.append(sample_tiles(bag))
         tick()
     halves = [samples[0::2], samples[1::2] or samples]
     scatters = [_scatter(half, pooled) for half in halves]

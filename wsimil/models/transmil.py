@@ -27,8 +27,8 @@ def _pseudo_inverse(a: Tensor) -> Tensor:
 
 def _landmarks(tokens: Tensor) -> Tensor:
     """Return the means of consecutive runs of tokens, (B, heads, landmarks, width)."""
-    pooled = nn.functional.adaptive_avg_pool1d(tokens.flatten(0, 1).mT, _LANDMARKS)
-    return pooled.mT.unflatten(0, tokens.shape[:2])
+    pooled: Tensor = nn.functional.adaptive_avg_pool1d(tokens.flatten(0, 1).mT, _LANDMARKS)
+    return pooled.mT.reshape(*tokens.shape[:2], _LANDMARKS, -1)
 
 
 class _NystromLayer(nn.Module):
@@ -54,7 +54,8 @@ class _NystromLayer(nn.Module):
             few_q, few_k = _landmarks(q), _landmarks(k)
             between = _pseudo_inverse((few_q @ few_k.mT).softmax(-1))
             mixed = (q @ few_k.mT).softmax(-1) @ (between @ ((few_q @ k.mT).softmax(-1) @ v))
-        return x + self.out.forward((mixed + self.residual(v)).transpose(1, 2).flatten(2))
+        added: Tensor = self.out((mixed + self.residual(v)).transpose(1, 2).flatten(2))
+        return x + added
 
     def class_attention(self, x: Tensor) -> Tensor:
         """Return the class token's exact attention to the others, as a mean over the heads."""

@@ -64,7 +64,7 @@ def write_anonymous(model: ModelManifest, folder: Path, out: Path) -> ModelManif
     if model.measures_checksum:
         SlideMeasures.read(folder).write(out)
     encoder = _without_paths(model.encoder)
-    changes = {
+    changes: dict[str, object] = {
         "format": ModelManifest.NEWEST,
         "report_key": None,
         "encoder": encoder,

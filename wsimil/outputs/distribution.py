@@ -87,7 +87,7 @@ class TileDistribution:
 def sample_tiles(bag: Bag) -> Floats:
     """Return the features of tiles from all over a slide."""
     rows = np.unique(np.linspace(0, len(bag) - 1, SAMPLED_TILES).astype(int))
-    return bag.read_rows(rows).astype(float)
+    return np.asarray(bag.read_rows(rows), float)
 
 
 @dataclass(frozen=True, kw_only=True)

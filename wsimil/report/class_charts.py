@@ -35,7 +35,7 @@ def performance(scored: Scored, details: ClassDetails) -> dict[str, Chart]:
 
 def overlaid(runs: Mapping[str, Scored], classes: Sequence[str]) -> dict[str, Chart]:
     """Return the curves of several runs, on one pair of charts for each class."""
-    charts = {}
+    charts: dict[str, Chart] = {}
     for c in evaluated_classes(next(iter(runs.values()))):
         of = f", class {c + 1} ({classes[c]})" if len(classes) > 2 else ""
         charts |= _ranking({name: (scored, c) for name, scored in runs.items()}, of)

@@ -62,8 +62,10 @@ def _survival_curves(groups: Mapping[str, Labels], axes: Axes) -> None:
         axes.plot(censored, heights, f"C{row}|", ms=4, mew=0.6)
         for time in ticks:
             count, below = str((labels[:, 0] >= time).sum()), (0, -44 - 12 * row)
-            place = {"xycoords": axes.get_xaxis_transform(), "textcoords": "offset points"}
-            axes.annotate(count, (time, 0), below, ha="center", color=f"C{row}", **place)
+            label = axes.annotate(
+                count, (time, 0), below, ("data", "axes fraction"), "offset points"
+            )
+            label.set(ha="center", color=f"C{row}")
     axes.annotate("At risk", (0, 0), (-40, -44), "axes fraction", "offset points")
     axes.set(xlabel="Time", ylabel="Share without an event", ylim=UNIT, xticks=ticks)
     legend(axes, lines, "best")

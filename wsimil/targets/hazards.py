@@ -9,10 +9,10 @@ _Z_95 = 1.959964
 _LARGEST_LOG_HAZARD_RATIO = 8
 
 
-def _risk_sets(labels: Labels) -> tuple[Floats, Floats, Floats]:
-    """Return, for each case's time in order, its index among them, the events and those at risk."""
+def _risk_sets(labels: Labels) -> tuple[Labels, Floats, Labels]:
+    """Return each case's index among the distinct times, and each time's events and risk set."""
     _, index, counts = np.unique(labels[:, 0], return_inverse=True, return_counts=True)
-    return index, np.bincount(index, labels[:, 1]), counts[::-1].cumsum()[::-1]
+    return index, np.bincount(index, labels[:, 1]).astype(float), counts[::-1].cumsum()[::-1]
 
 
 def cumulative_hazard(labels: Labels, times: Floats) -> Floats:
@@ -33,7 +33,7 @@ def inverse_censoring_weights(labels: Labels) -> Floats:
     index, events, at_risk = _risk_sets(labels)
     censored = np.bincount(index, 1 - labels[:, 1])
     uncensored = (1 - censored / (at_risk - events).clip(min=1)).cumprod()[index]
-    return np.divide(labels[:, 1], uncensored, np.zeros(len(labels)), where=uncensored > 0)
+    return np.asarray(labels[:, 1] / np.where(uncensored > 0, uncensored, np.inf))
 
 
 def cox_loss(risks: Floats, labels: Labels) -> tuple[float, Floats]:

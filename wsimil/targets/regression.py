@@ -67,7 +67,7 @@ class Regression(SingleOutput):
 
         known, counts = np.unique(labels[list(among)], return_counts=True)
         scores = ndtri((counts.cumsum() - counts / 2) / counts.sum())
-        return np.interp(labels, known, scores).astype(np.float32)
+        return np.asarray(np.interp(labels, known, scores), np.float32)
 
     def loss(self, model: "BagModel", result: "BagOutputs", labels: "Tensor") -> "Tensor":
         return (result.outputs[..., 0] - labels[:, None]).square().sum(1) / 2 + result.extra_loss

@@ -39,9 +39,10 @@ def auc_at(scored: Scored, weights: Floats, time: float) -> Floats:
     """Return the AUC of events by `time` against patients who are known to outlive it."""
 
     def straddles(some: Labels, every: Labels) -> Flags:
-        return ((some[:, 1] == 1) & (some[:, 0] <= time))[:, None] & (every[:, 0] > time)
+        return np.outer((some[:, 1] == 1) & (some[:, 0] <= time), every[:, 0] > time)
 
-    return _concordance(scored, weights, straddles, [inverse_censoring_weights(scored.labels)])[0]
+    (auc,) = _concordance(scored, weights, straddles, [inverse_censoring_weights(scored.labels)])
+    return np.asarray(auc)
 
 
 def _fails_first(some: Labels, every: Labels) -> Flags:

@@ -150,15 +150,15 @@ def fold_costs(
 ) -> list[FoldCost]:
     """Describe each fold, given each case's number of tiles.
 
-    A fold trains on short lists if its bags are longer than those on average. Its test cases play
-    no part in that.
+    A fold trains on short lists if its bags are longer than those on average, or if the lists'
+    projection saves much. Its test cases play no part in that.
     """
     costs = []
     for fold in folds:
         seen = [tiles[case] for case in fold.seen]
         tested = [tiles[case] for case in fold.test]
         cost = FoldCost(
-            short_lists=not whole_bags and sum(seen) > len(seen) * sizes.LIST_TILES,
+            short_lists=not whole_bags and sizes.needs_short_lists(sum(seen) / len(seen), width),
             cases=len(seen),
             tiles=sum(seen),
             val_share=len(fold.members[0][1]) / len(seen),

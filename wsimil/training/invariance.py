@@ -26,7 +26,7 @@ def ignored_directions(shifts: Shifts, std: Tensor) -> Tensor:
     count = colour_directions(*shifts.shape)
     if not count:
         return std.new_zeros(len(std), 0)
-    axes = torch.linalg.svd(
+    axes: Tensor = torch.linalg.svd(
         torch.from_numpy(shifts).to(std.dtype) / std.cpu(), full_matrices=False
     ).Vh
     return axes[:count].T.contiguous().to(std.device)

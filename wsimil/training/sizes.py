@@ -32,6 +32,12 @@ def colour_directions(shifts: int, width: int) -> int:
     return min(COLOUR_DIRECTIONS, shifts // 4, width // 16)
 
 
+def needs_short_lists(mean_tiles: float, width: int) -> bool:
+    """Say whether a step on a whole bag would take over four times the values of one on a list."""
+    listed = (TOP_TILES + WITNESS_TOP + DRAWN_TILES) * (TILE_AXES + BAG_AXES)
+    return mean_tiles > LIST_TILES or mean_tiles * width > 4 * listed
+
+
 def sampled_tiles(cases: int) -> int:
     """Return the size of the random sample. Very many cases get less, to bound the memory."""
     return max(DRAWN_TILES, min(SAMPLED_TILES, 2**20 // cases))

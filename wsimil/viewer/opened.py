@@ -40,7 +40,7 @@ class OpenResult:
 
     @cached_property
     def regions(self) -> dict[str, Region]:
-        found = find_regions(self.tiles, self.name, predicted=self.result.prediction == self.name)
+        found = find_regions(self.tiles, self.name, predicted=self.result.supports(self.name))
         return {region.id: region for region in found}
 
     @cached_property
