@@ -31,23 +31,23 @@ SEALED = "stages/test_train.py::test_a_folds_members_owe_nothing_to_its_test_cas
 FAULTS = [
     Fault(
         name="test cases in the standardisation",
-        file="training/cross_validation.py",
-        right="[by_case[index] for index in train]",
-        wrong="by_case",
+        file="training/schedule.py",
+        right="[self._moments[index] for index in train]",
+        wrong="self._moments",
         tests=SEALED,
     ),
     Fault(
         name="test cases in the choice of epoch",
-        file="training/cross_validation.py",
-        right="val={index: cases[index] for index in val}",
-        wrong="val={index: cases[index] for index in [*val, *fold.test]}",
+        file="training/schedule.py",
+        right="val=work.cases(val),",
+        wrong="val=work.cases([*val, *self._folds[fold].test]),",
         tests=SEALED,
     ),
     Fault(
         name="test labels in the calibration",
         file="training/cross_validation.py",
-        right="np.array([self.plan.cases[index].label for index in val])",
-        wrong="np.array([self.plan.cases[index].label for index in [*val[1:], fold.test[0]]])",
+        right="self.plan.labels[cases]",
+        wrong="self.plan.labels[[*cases[1:], self.plan.folds[fold].test[0]]]",
         tests="stages/test_train.py -k 'owe_nothing or thresholds'",
     ),
     Fault(
@@ -67,7 +67,7 @@ FAULTS = [
     Fault(
         name="folds pooled with their priors",
         file="targets/class_figures.py",
-        right="scored.values * scored.thresholds.mean(0) / scored.thresholds",
+        right="scored.values * scored.priors.mean(0) / scored.priors",
         wrong="scored.values",
         tests="evaluation",
     ),
@@ -80,7 +80,7 @@ FAULTS = [
     ),
     Fault(
         name="the confusion matrix transposed",
-        file="evaluation/assessment.py",
+        file="evaluation/class_details.py",
         right="(scored.labels, predicted), 1)",
         wrong="(predicted, scored.labels), 1)",
         tests="evaluation",
@@ -88,8 +88,8 @@ FAULTS = [
     Fault(
         name="a bootstrap over slides instead of patients",
         file="evaluation/bootstrap.py",
-        right="np.unique(scored.patients,",
-        wrong="np.unique(scored.ids,",
+        right="patient_weights(scored.patients)",
+        wrong="patient_weights(scored.ids)",
         tests="evaluation",
     ),
     Fault(

@@ -40,7 +40,9 @@ def test_the_demo_and_then_the_manual_run(fast, scheduler, tmp_path, monkeypatch
                 exec(block, {})
             for _, *words in map(shlex.split, block.splitlines() if kind == "bash" else ()):
                 own = (
-                    [] if words[0] in ("status", "import", "export") else ["--config", str(config)]
+                    []
+                    if words[0] in ("status", "import", "export", "compare", "share")
+                    else ["--config", str(config)]
                 )
                 outcome = CliRunner().invoke(APP, words + own)
                 assert outcome.exit_code == 0, outcome.output

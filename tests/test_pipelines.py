@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.making import QUICK, read_rows
+from tests.making import QUICK, read_rows, write_table
 
 PIPELINES = Path(__file__).parents[1] / "pipelines"
 LESION = """<ASAP_Annotations><Annotations><Annotation Type="Polygon" PartOfGroup="_0">
@@ -65,6 +65,16 @@ def test_tcga_subtyping(cohort, config, tmp_path):
     assert "By patient: On 12 slides" in said
     rows = read_rows(tmp_path / "out/by-site/predictions.csv")
     assert len({(row["site"], row["fold"]) for row in rows}) == 3
+
+
+def test_survival(study, cohort, config, tmp_path):
+    shutil.copytree(study.path / "store", tmp_path / "out/store")
+    rows = [(f"s{n:02}", n, 30 - 20 * (n % 2) + n, int(n % 4 > 0), 50 + n) for n in range(12)]
+    table = write_table(tmp_path / "t.csv", "slide,patient,OS_MONTHS,OS_STATUS,age", rows)
+    flags = ["--out", tmp_path / "out", "--covariates", "age", "--config", config]
+    assert "On 12 patients" in run("survival.py", cohort / "slides", table, *flags)
+    assert len(list(tmp_path.glob("out/results/*/overlay.png"))) == 12
+    assert (tmp_path / "out/published/MODEL_CARD.md").exists()
 
 
 def test_the_classic_table_runs_and_resumes(scheduler, tmp_path):

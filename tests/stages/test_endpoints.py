@@ -160,10 +160,10 @@ def test_each_biomarker_gets_a_model_and_one_overview(train, predict, folder):
 
 @pytest.mark.parametrize("name", ["clam-sb", "transmil"])
 def test_published_networks_learn_and_are_compared_by_patient(name, receptor, train, tmp_path):
-    settings = {"widths": [16], "epochs": 3, "learning_rate": 0.01, "folds": 2, "inner_folds": 2}
+    settings = {"widths": [16], "epochs": 4, "learning_rate": 0.01, "folds": 2, "inner_folds": 2}
     other = train(name, label_column="ER/PR", model=name, **settings)
     aucs = [each.metrics["slides"]["auc"]["value"] for each in (receptor, other)]
-    assert aucs[1] > 0.8
+    assert other.metrics["slides"]["auc"]["low"] > 0.6
     compared = wsimil.compare([receptor.path, other.path], out=tmp_path)
     assert compared.rows[0]["value"] == pytest.approx(aucs[0] - aucs[1])
     assert "The folds differ" in compared.report.read_text()

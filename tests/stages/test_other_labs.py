@@ -15,6 +15,7 @@ from tests.making import read_rows, write_bags, write_table, write_tiff
 from wsimil import InputError
 from wsimil.evaluation.domain_shift import cohort_shift_warnings, slide_warnings
 from wsimil.outputs import keys
+from wsimil.outputs.members import member_notes
 from wsimil.outputs.model import ModelManifest
 from wsimil.slides.synthetic import draw_slide
 from wsimil.store.shifts import FeatureShifts
@@ -34,14 +35,15 @@ def kinds(outcome):
 def test_a_model_follows_its_stain_setting_and_a_failed_fit_is_named(fast, client, tmp_path):
     for n in range(6):
         write_tiff(tmp_path / f"slides/s{n}.tif", draw_slide((640, 512), n, lesion=n % 2 == 1))
-    grey = draw_slide((640, 512), 9, lesion=False)[..., 1:2].repeat(3, 2)
-    write_tiff(tmp_path / "slides/grey.tif", grey, colour=None)
+    amounts = np.log(244 / (draw_slide((640, 512), 9, lesion=False)[..., 1:2] + 1.0))
+    eosin = (240 * np.exp(-amounts.clip(min=0) * (0.3, 1, 0.5))).astype(np.uint8) - 1
+    write_tiff(tmp_path / "slides/eosin.tif", eosin, colour=None)
     labels = write_table(tmp_path / "l.csv", "slide,label", [(f"s{n}", n % 2) for n in range(6)])
     slide, store = tmp_path / "slides/s1.tif", tmp_path / "store"
     plain = wsimil.Bags(wsimil.embed(slide, out=store, **fast).path)["s1"]["features"]
 
     stored = wsimil.embed(tmp_path / "slides", out=store, stain="macenko", icc=True, **fast)
-    assert "only one stain" in stored.failed["grey"]
+    assert "only one stain" in stored.failed["eosin"]
     assert "no ICC profile" in stored.rows[1]["warnings"]
     assert not torch.equal(wsimil.Bags(store)["s1"]["features"], plain)
     assert json.loads((store / "store.json").read_text())["format"] == 2
@@ -62,20 +64,19 @@ def test_members_ignore_the_colour_shifts_of_their_own_training_slides(study):
     model, store = ModelManifest.read(study.path / "model"), Store(study.path / "store")
     assert "projected out" in study.metrics["methods"]
 
-    def main_direction(slides, std):
-        files = (
-            store.work_log.cache_file(keys.shifts_key(store.bag(s, model.encoder.name)))
-            for s in slides
-        )
-        shifts = torch.cat([torch.from_numpy(FeatureShifts.read(file).colour) for file in files])
-        return torch.linalg.svd(shifts / std).Vh[0]
-
     member = next(member for member in model.members if member.network != "linear")
-    tensors = load_file(study.path / "model" / member.file)
-    first_layer, held_out = tensors["trunk.layers.0.weight"], model.folds[member.fold].held_out
-    direction = main_direction(sorted(model.trained_on.keys() - set(held_out)), tensors["std"])
-    typical = first_layer.norm() / len(direction) ** 0.5
-    assert (first_layer @ direction).norm() < 0.3 * typical
+    tensors = load_file(file := study.path / "model" / member.file)
+    validated = {f"s{int(case):02}" for case in member_notes(file)["logits"]}
+
+    def response(slides):
+        """Return the first layer's, along the main direction of these slides' shifts."""
+        bags = (store.bag(slide, model.encoder.name) for slide in sorted(slides))
+        cached = (FeatureShifts.read(store.work_log.cache_file(keys.shifts_key(b))) for b in bags)
+        shifts = torch.cat([torch.from_numpy(each.colour) for each in cached]) / tensors["std"]
+        return (tensors["trunk.layers.0.weight"] @ torch.linalg.svd(shifts).Vh[0]).norm()
+
+    held_out = set(model.folds[member.fold].held_out)
+    assert response(model.trained_on.keys() - held_out - validated) < 1e-3 < response(held_out)
 
 
 def test_training_without_the_slides_says_what_is_lost(store, cohort, client, tmp_path):
