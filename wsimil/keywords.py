@@ -186,6 +186,8 @@ class _Drawing(TypedDict, total=False):
     """Opacity of the strongest colour."""
     smoothing: float | None
     """Width of Gaussian smoothing, in tiles."""
+    detail: int | None
+    """Refine regions' borders with tiles shifted by 1/N of their edge; 1 is off."""
     asap: bool | None
     """Also write the likelihood map and XML that ASAP loads."""
 

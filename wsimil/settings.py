@@ -280,6 +280,9 @@ class Drawing(Origin):
     )
     opacity: float = _setting(0.6, "Opacity of the strongest colour.", ge=0, le=1)
     smoothing: float = _setting(0, "Width of Gaussian smoothing, in tiles.", ge=0, le=10)
+    detail: int = _setting(
+        1, "Refine regions' borders with tiles shifted by 1/N of their edge; 1 is off.", ge=1, le=8
+    )
     asap: bool = _setting(False, "Also write the likelihood map and XML that ASAP loads.")
 
 

@@ -28,6 +28,7 @@ OTHER_VALUES = {
         "show_class": "normal",
         "opacity": 0.1,
         "smoothing": 1,
+        "detail": 4,
         "asap": True,
         "qupath_origin": "slide",
     },

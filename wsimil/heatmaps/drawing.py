@@ -44,9 +44,9 @@ def draw(
     tick: Callable[[], None] = lambda: None,
 ) -> None:
     """Write the drawings. Those that show tissue need the slide."""
-    tiles = read_placed_tiles(folder, result)
+    tiles = read_placed_tiles(folder, result, drawing)
     name = drawing.show_class or result.explained_output
-    shown = Map.of(tiles.columns, drawing.map, name)
+    shown = Map.of(tiles, drawing.map, name)
     regions = find_regions(tiles, name, predicted=result.prediction == name)
     origin = tiles.plane.origin(drawing)
 

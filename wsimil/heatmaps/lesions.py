@@ -9,7 +9,7 @@ from shapely.geometry.base import BaseGeometry
 from sklearn.metrics import roc_auc_score
 
 from wsimil.heatmaps.raster import touching_groups
-from wsimil.heatmaps.regions import outline
+from wsimil.heatmaps.regions import refined_outline
 from wsimil.outputs.metrics import Froc
 from wsimil.outputs.tiles import PlacedTiles
 from wsimil.slides.annotations import centres_inside
@@ -42,8 +42,8 @@ def match(tiles: PlacedTiles, name: str, truth: BaseGeometry) -> Match:
     auc = float(roc_auc_score(inside, score)) if 0 < inside.sum() < len(inside) else None
     dice = None
     if not truth.is_empty:
-        hot = tiles.coords[score >= _DICE_SCORE]
-        detected = outline(hot, tiles.edge) if len(hot) else shapely.Polygon()
+        hot = np.flatnonzero(score >= _DICE_SCORE)
+        detected = refined_outline(tiles, name, hot, near=np.arange(len(score)))
         dice = 2 * detected.intersection(truth).area / (detected.area + truth.area)
     lesions = shapely.get_parts(truth) if not truth.is_empty else []
     found, false = np.full(len(lesions), -np.inf), []

@@ -7,7 +7,10 @@ from numpy.typing import NDArray
 
 from wsimil.arrays import Floats
 from wsimil.errors import SlideError
-from wsimil.geometry import Pixels
+from wsimil.geometry import Frame, Pixels
+from wsimil.heatmaps.raster import paint
+from wsimil.outputs.detail import Detail
+from wsimil.outputs.tiles import PlacedTiles
 
 MEANINGS = {
     "score": "How much this tile, seen alone, looks like {name} to the model: from 0 to 1, on one "
@@ -52,10 +55,12 @@ class Map:
     values: Floats
     low: float
     high: float
+    detail: Detail | None = None
 
     @classmethod
-    def of(cls, columns: dict[str, Floats], kind: str, name: str) -> "Map":
+    def of(cls, tiles: PlacedTiles, kind: str, name: str) -> "Map":
         """Return the map of this kind for the class `name`."""
+        columns = tiles.columns
         column = f"{kind}_{name}" if kind in ("score", "evidence") else kind
         if kind not in available(columns):
             raise SlideError(
@@ -64,13 +69,23 @@ class Map:
         values, meaning = columns[column], MEANINGS[kind.partition("_")[0]].format(name=name)
         top = float(abs(values).max()) or 1.0
         if kind == "score":
-            return cls(title=f"Score for {name}", meaning=meaning, values=values, low=0, high=1)
+            title, detail = f"Score for {name}", tiles.detail_of(name)
+            return cls(title=title, meaning=meaning, values=values, low=0, high=1, detail=detail)
         if kind == "evidence":
             return cls(
                 title=f"Evidence for {name}", meaning=meaning, values=values, low=-top, high=top
             )
         title = kind.replace("_", " ").capitalize()
         return cls(title=title, meaning=meaning, values=values, low=0, high=top)
+
+    def painted(self, frame: Frame, tiles: PlacedTiles) -> NDArray[np.float32]:
+        """Return the value at each pixel of a frame, and NaN where there is no tile."""
+        picture = paint(frame, tiles.coords, tiles.edge, self.values)
+        if not (self.detail and self.detail.rows):
+            return picture
+        cells = self.detail.corners(tiles.coords, tiles.edge)[0].reshape(-1, 2)
+        fine = paint(frame, cells, -(-tiles.edge // self.detail.n), np.ravel(self.detail.scores))
+        return np.where(np.isnan(fine), picture, fine)
 
     def colours(self, values: NDArray[np.floating], opacity: float = 1) -> Pixels:
         """Return RGBA for any array of values. NaN, where there is no tile, is transparent."""

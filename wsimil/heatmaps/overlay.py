@@ -14,7 +14,7 @@ from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 from wsimil.files import atomic
 from wsimil.geometry import Box, Frame, Pixels
 from wsimil.heatmaps.maps import Map
-from wsimil.heatmaps.raster import paint, smoothed
+from wsimil.heatmaps.raster import smoothed
 from wsimil.outputs.regions import Region
 from wsimil.outputs.tiles import PlacedTiles
 from wsimil.settings import Drawing
@@ -45,7 +45,7 @@ def blend(
     drawing: Drawing,
 ) -> Image.Image:
     """Return the frame's tissue with the map and the regions on it."""
-    values = paint(frame, tiles.coords, tiles.edge, shown.values)
+    values = shown.painted(frame, tiles)
     values = smoothed(values, drawing.smoothing * tiles.edge / frame.downsample)
     heat, picture = Image.fromarray(shown.colours(values, drawing.opacity)), Image.fromarray(tissue)
     picture.paste(heat, mask=heat)

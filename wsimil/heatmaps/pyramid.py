@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from wsimil.files import atomic
 from wsimil.geometry import Frame
 from wsimil.heatmaps.maps import Map
-from wsimil.heatmaps.raster import paint, smoothed
+from wsimil.heatmaps.raster import smoothed
 from wsimil.outputs.regions import Region
 from wsimil.outputs.tiles import PlacedTiles
 
@@ -36,7 +36,7 @@ def _levels(
     tiles: PlacedTiles, shown: Map, frame: Frame, smoothing: float
 ) -> Iterator[NDArray[Any]]:
     while True:
-        picture = paint(frame, tiles.coords, tiles.edge, shown.values)
+        picture = shown.painted(frame, tiles)
         yield smoothed(picture, smoothing * tiles.edge / frame.downsample)
         if max(frame.width, frame.height) <= 2 * _TILE_PX or min(frame.width, frame.height) < 2:
             return

@@ -24,6 +24,25 @@ def outline(coords: Coords, edge: int) -> BaseGeometry:
     return shapely.union_all(shapely.box(x[starts], y[starts], x[ends] + edge, y[ends] + edge))
 
 
+def refined_outline(tiles: PlacedTiles, name: str, rows: Coords, *, near: Coords) -> BaseGeometry:
+    """Return the outline of some tiles. Where those `near` have detail, their high cells count."""
+    detail, parts = tiles.detail_of(name), []
+    if detail and detail.rows:
+        first, past = detail.corners(tiles.coords, tiles.edge)
+        high = (np.array(detail.scores) >= _LEAST_SCORE) & np.isin(detail.rows, near)[:, None]
+        parts += list(shapely.box(*first[high].T, *past[high].T))
+        rows = np.setdiff1d(rows, detail.rows)
+    if len(rows):
+        parts.append(outline(tiles.coords[rows], tiles.edge))
+    return shapely.union_all(parts)
+
+
+def _beside(tiles: PlacedTiles, shape: BaseGeometry) -> Coords:
+    centres = tiles.coords + tiles.edge / 2
+    reach = shape.buffer(0.6 * tiles.edge, join_style="mitre")
+    return np.flatnonzero(shapely.intersects_xy(reach, centres))
+
+
 def find_regions(tiles: PlacedTiles, name: str, *, predicted: bool) -> list[Region]:
     """Return the regions that support the class `name`, strongest first.
 
@@ -44,11 +63,20 @@ def find_regions(tiles: PlacedTiles, name: str, *, predicted: bool) -> list[Regi
     groups = touching_groups(tiles.coords[rows], tiles.edge)
     shares = np.bincount(groups, support[rows]) / support.sum()
     regions: list[Region] = []
+    taken: list[int] = []
     for group in np.argsort(-shares, kind="stable")[:MOST_REGIONS]:
         if shares[group] <= (0 if predicted and not regions else _LEAST_SHARE):
             break
         own, mpp = rows[groups == group], tiles.plane.mpp
-        shape = outline(tiles.coords[own], tiles.edge).simplify(0).normalize()
+        shape = outline(tiles.coords[own], tiles.edge)
+        if tiles.detail_of(name):
+            near = np.setdiff1d(
+                _beside(tiles, shape), taken
+            )  # a tile between two goes to the first
+            taken += near.tolist()
+            # A region that stands on evidence alone may have no high cell, and then stays as it is.
+            shape = refined_outline(tiles, name, own, near=near) or shape
+        shape = shape.simplify(0).normalize()
         regions.append(
             Region(
                 id=digest(name, shape.wkt),

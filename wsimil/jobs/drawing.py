@@ -10,10 +10,11 @@ from wsimil.cluster.task import Task
 from wsimil.errors import InputError, SlideError
 from wsimil.heatmaps.drawing import draw
 from wsimil.heatmaps.locate import locate
+from wsimil.jobs.detail import score_details
 from wsimil.logs import report_failure
 from wsimil.outputs.drawings import is_drawn
 from wsimil.outputs.results import Prediction, ResultsManifest, SlideResult
-from wsimil.settings import Compute, Drawing
+from wsimil.settings import Compute, Drawing, Settings
 from wsimil.slides.find import Source
 from wsimil.slides.formats import open_slide
 from wsimil.warning import WarningKind, warning
@@ -50,36 +51,39 @@ class DrawJob:
 
 
 def draw_slides(
-    out: Path, manifest: ResultsManifest, moved: Mapping[str, Source], compute: Compute
+    out: Path, manifest: ResultsManifest, moved: Mapping[str, Source], chosen: Settings
 ) -> tuple[ResultsManifest, dict[str, str]]:
     """Draw every predicted slide. Returns the manifest with its new warnings, and the failures."""
     near = [out, manifest.find_store(out)]
     jobs, undrawn, lost = {}, {}, {}
+    coarse = score_details(out, manifest, moved, chosen)
     for slide_id in (row.slide_id for row in manifest.predicted):
         try:
             result = SlideResult.require(out / slide_id)
         except SlideError as error:
             lost[slide_id] = report_failure(slide_id, str(error))
             continue
-        _check_concept(result, manifest.drawing)
+        _check_concept(result, drawing := manifest.drawing)
+        if slide_id in coarse:  # it still gets an overlay, whose key asks for another try
+            drawing = drawing.model_copy(update={"detail": 1})
         if not (result.has_coords and result.tile_px_level0):
             undrawn[slide_id] = "its features were imported without coordinates or a tile size"
         elif not (result.plane or slide_id in moved):
             undrawn[slide_id] = "its slide is not known; give the folder with --slides"
-        elif slide_id in moved or not is_drawn(out / slide_id, result, manifest.drawing):
+        elif slide_id in moved or not is_drawn(out / slide_id, result, drawing):
             jobs[slide_id] = DrawJob(
                 folder=out / slide_id,
                 result=result,
                 moved=moved.get(slide_id),
                 near=near,
-                drawing=manifest.drawing,
+                drawing=drawing,
             )
-    reasons, failed = collect_tasks("heatmap", DrawJob.run, jobs, compute, kind="light")
+    reasons, failed = collect_tasks("heatmap", DrawJob.run, jobs, chosen[Compute], kind="light")
     undrawn |= {slide_id: reason for slide_id, reason in reasons.items() if reason}
     if undrawn:
         first = next(iter(undrawn.values()))
         log.warning("%d slides have no overlay. For the first: %s.", len(undrawn), first)
-    failed |= lost
+    failed = coarse | failed | lost
     messages = {slide_id: f"no overlay: {reason}" for slide_id, reason in undrawn.items()}
     messages |= {
         slide_id: f"not drawn with these settings: {cause}" for slide_id, cause in failed.items()

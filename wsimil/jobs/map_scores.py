@@ -16,7 +16,7 @@ from wsimil.jobs.prediction import PredictJob
 from wsimil.outputs.members import cached_ensemble
 from wsimil.outputs.results import ResultsManifest, SlideResult
 from wsimil.outputs.tiles import read_placed_tiles
-from wsimil.settings import Annotating, Compute, Settings
+from wsimil.settings import Annotating, Compute, Drawing, Settings
 from wsimil.slides.annotations import drawn_area
 from wsimil.store.store import Store
 from wsimil.store.tensors import load_stored
@@ -32,11 +32,12 @@ class LesionJob:
     name: str
     file: Path | None
     annotating: Annotating
+    drawing: Drawing
 
     def run(self, task: Task) -> Match:
         """Compare the map with the lesions."""
         result = SlideResult.require(self.folder)
-        tiles = read_placed_tiles(self.folder, result)
+        tiles = read_placed_tiles(self.folder, result, self.drawing)
         area = drawn_area(self.file, tiles.plane, self.annotating) if self.file else None
         return match(tiles, self.name or result.explained_output, area or shapely.Polygon())
 
@@ -54,6 +55,7 @@ def match_lesions(
                 name=shown or row.label,
                 file=files.get(row.slide_id),
                 annotating=chosen[Annotating],
+                drawing=manifest.drawing,
             )
         else:
             unknown.append(row.slide_id)

@@ -7,6 +7,7 @@ from typing import Self
 
 from wsimil.files import Record, write_json
 from wsimil.outputs import keys
+from wsimil.outputs.detail import DETAIL_FILE
 from wsimil.outputs.regions import Region
 from wsimil.outputs.results import SlideResult
 from wsimil.settings import Drawing
@@ -80,7 +81,14 @@ def remove_result(folder: Path) -> None:
 
     The pictures move to `earlier/` until new ones are drawn, since the slide may be gone.
     """
-    for name in ("slide.json", "tiles.csv", "drawing.json", *MAP_FILES, *asap_files(folder)):
+    for name in (
+        "slide.json",
+        "tiles.csv",
+        "drawing.json",
+        DETAIL_FILE,
+        *MAP_FILES,
+        *asap_files(folder),
+    ):
         (folder / name).unlink(missing_ok=True)
     for picture in (folder / name for name in PICTURES):
         if picture.exists():

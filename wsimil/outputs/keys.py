@@ -23,6 +23,7 @@ REPORT_VERSION = 1
 PREDICTION_VERSION = 1
 SHIFTS_VERSION = 1
 DRAWING_VERSION = 2
+DETAIL_VERSION = 1
 
 
 def layout_key(slide: SlideRecord) -> str:
@@ -106,4 +107,11 @@ def drawing_key(prediction: str, drawing: Drawing) -> str:
         "asap": drawing.asap,
         "qupath_origin": drawing.qupath_origin,
     }
+    if drawing.detail > 1:
+        inputs["detail"] = (DETAIL_VERSION, drawing.detail)
     return digest(DRAWING_VERSION, inputs)
+
+
+def detail_key(prediction: str, name: str, n: int) -> str:
+    """Return the key of a slide's finer scores for the class `name`."""
+    return digest(DETAIL_VERSION, prediction, name, n)

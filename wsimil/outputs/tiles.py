@@ -11,7 +11,9 @@ from wsimil.arrays import Floats
 from wsimil.errors import SlideError
 from wsimil.files import atomic
 from wsimil.geometry import Coords, Plane
+from wsimil.outputs.detail import Detail
 from wsimil.outputs.results import SlideResult
+from wsimil.settings import Drawing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,13 +66,26 @@ class PlacedTiles:
     edge: int
     columns: dict[str, Floats]
     plane: Plane
+    detail: Detail | None = None
+
+    def detail_of(self, name: str) -> Detail | None:
+        """Return the finer scores for this class, if there are any."""
+        return self.detail if self.detail and self.detail.name == name else None
 
 
-def read_placed_tiles(folder: Path, result: SlideResult) -> PlacedTiles:
-    """Read a slide's tiles, and make sure that they can be placed on the slide."""
+def read_placed_tiles(
+    folder: Path, result: SlideResult, drawing: Drawing | None = None
+) -> PlacedTiles:
+    """Read a slide's tiles, and make sure that they can be placed on the slide.
+
+    They come with the detail that `drawing` asks for, if it has been computed.
+    """
     tiles, plane = Tiles.read(folder, result), result.plane
     if tiles.coords is None or tiles.edge is None or plane is None:
         raise SlideError("it has no coordinates, tile size or slide, so it cannot be drawn.")
     if (tiles.coords >= (plane.width, plane.height)).any():
         raise SlideError("its tiles lie outside the slide's file. Check that it is the right one.")
-    return PlacedTiles(coords=tiles.coords, edge=tiles.edge, columns=tiles.columns, plane=plane)
+    detail = Detail.read(folder, result, drawing) if drawing else None
+    return PlacedTiles(
+        coords=tiles.coords, edge=tiles.edge, columns=tiles.columns, plane=plane, detail=detail
+    )

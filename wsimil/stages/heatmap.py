@@ -11,7 +11,7 @@ from wsimil.logs import logged
 from wsimil.outcome import Outcome
 from wsimil.outputs.results import ResultsManifest
 from wsimil.report.results import rewrite_results
-from wsimil.settings import Compute, Drawing, PathLike, Settings, lists_settings
+from wsimil.settings import Drawing, PathLike, Settings, lists_settings
 from wsimil.slides.find import Slides, slides_by_id
 
 
@@ -29,7 +29,7 @@ def heatmap(
     drawing, moved = checked_drawing(chosen[Drawing], manifest.classes), slides_by_id(slides)
     with logged(out, "heatmap"):
         asked = manifest.model_copy(update={"drawing": drawing})
-        drawn, failed = draw_slides(out, asked, moved, chosen[Compute])
+        drawn, failed = draw_slides(out, asked, moved, chosen)
         if len(failed) == len(manifest.predicted):  # the report still shows the earlier overlays
             drawn = drawn.model_copy(update={"drawing": manifest.drawing})
         return rewrite_results(out, drawn, failed)

@@ -94,6 +94,6 @@ def predict_planned(
             failed, checked_drawing(chosen[Drawing], planned.manifest.classes)
         )
         if heatmaps:
-            results, undrawn = draw_slides(out, results, moved, compute)
+            results, undrawn = draw_slides(out, results, moved, chosen)
             failed |= undrawn
         return write_results(out, results, planned.cohort, failed)

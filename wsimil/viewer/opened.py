@@ -10,7 +10,6 @@ from PIL import Image
 
 from wsimil.geometry import Box, Frame
 from wsimil.heatmaps.maps import Map, available, gradient
-from wsimil.heatmaps.raster import paint
 from wsimil.heatmaps.regions import find_regions
 from wsimil.heatmaps.strongest import strongest_rows
 from wsimil.outputs.regions import Region
@@ -36,7 +35,7 @@ class OpenResult:
 
     @cached_property
     def maps(self) -> dict[str, Map]:
-        return {k: Map.of(self.tiles.columns, k, self.name) for k in available(self.tiles.columns)}
+        return {k: Map.of(self.tiles, k, self.name) for k in available(self.tiles.columns)}
 
     @cached_property
     def regions(self) -> dict[str, Region]:
@@ -92,11 +91,18 @@ class OpenResult:
         )
         if kind is None:
             return Image.fromarray(read_picture(self.slide, frame)[0])
-        values = paint(frame, self.tiles.coords, self.tiles.edge, self.maps[kind].values)
+        values = self.maps[kind].painted(frame, self.tiles)
         return Image.fromarray(self.maps[kind].colours(values))
 
     def values_at(self, x: int, y: int) -> dict[str, float]:
         """Return each map's value at a level-0 point: the mean of the tiles over it, as drawn."""
         offsets = np.array([x, y]) - self.tiles.coords
         over = ((offsets >= 0) & (offsets < self.tiles.edge)).all(1)
-        return {m.title: m.values[over].mean() for m in self.maps.values()} if over.any() else {}
+        if not over.any():
+            return {}
+        values = {m.title: float(m.values[over].mean()) for m in self.maps.values()}
+        if detail := (score := self.maps["score"]).detail:
+            first, past = detail.corners(self.tiles.coords, self.tiles.edge)
+            if (inside := ((first <= (x, y)) & (past > (x, y))).all(2)).any():
+                values[score.title] = float(np.array(detail.scores)[inside].mean())
+        return values

@@ -7,7 +7,6 @@ import numpy as np
 
 from wsimil.geometry import Box, Frame
 from wsimil.heatmaps.maps import Map
-from wsimil.heatmaps.raster import paint
 from wsimil.outputs.tiles import PlacedTiles
 
 _LONGEST_PX = 2048
@@ -15,8 +14,8 @@ _LONGEST_PX = 2048
 
 def packed_map(tiles: PlacedTiles, shown: Map, coarser: int = 1) -> dict[str, Any]:
     """Return a map's place, its steps on the colour scale, and the scale's colours."""
-    frame = _frame(tiles, coarser)
-    steps = shown.steps(paint(frame, tiles.coords, tiles.edge, shown.values))
+    frame = _frame(tiles, shown.detail.n if shown.detail else 1, coarser)
+    steps = shown.steps(shown.painted(frame, tiles))
     return {
         "box": [frame.x, frame.y, frame.width * frame.downsample, frame.height * frame.downsample],
         "size": [frame.width, frame.height],
@@ -25,10 +24,10 @@ def packed_map(tiles: PlacedTiles, shown: Map, coarser: int = 1) -> dict[str, An
     }
 
 
-def _frame(tiles: PlacedTiles, coarser: int) -> Frame:
-    """Return a frame with one pixel for a tile or, for tiles off a grid, a finer one."""
+def _frame(tiles: PlacedTiles, cuts: int, coarser: int) -> Frame:
+    """Return a frame with one pixel for a tile or its cell, or a finer one for tiles off a grid."""
     first, past = tiles.coords.min(0), tiles.coords.max(0) + tiles.edge
     box = Box(*first.tolist(), *(past - first).tolist())
     on_grid = int(np.gcd.reduce((tiles.coords - first).ravel(), initial=tiles.edge))
     finest = max(tiles.edge / 8, max(box.width, box.height) / _LONGEST_PX)
-    return Frame.covering(box, max(on_grid, finest) * coarser)
+    return Frame.covering(box, max(on_grid / cuts, finest) * coarser)

@@ -154,7 +154,7 @@ class Review:
         return OpenResult(
             folder=folder,
             result=result,
-            tiles=read_placed_tiles(folder, result),
+            tiles=read_placed_tiles(folder, result, self.manifest.drawing),
             slide=open_slide(Path(result.path)),
             name=self.manifest.drawing.show_class or result.explained_output,
         )

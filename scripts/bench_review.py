@@ -1,0 +1,200 @@
+"""Measure a review in Chromium: a pack's round trip, 2,000 slides, and servers that are killed.
+
+    python scripts/bench_review.py RESULTS [pack] [many] [kills] --out WORK
+
+RESULTS needs 30 drawn slides. It is copied, and not changed.
+"""
+
+import argparse
+import json
+import random
+import re
+import shutil
+import subprocess
+import sys
+import threading
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+from http.client import HTTPException
+from pathlib import Path
+
+import numpy as np
+from playwright.sync_api import expect, sync_playwright
+
+import wsimil
+from wsimil.outputs.drawings import DrawingRecord
+from wsimil.outputs.readings import Answer, Reading, Verdict
+from wsimil.outputs.results import ResultsManifest, SlideResult
+from wsimil.outputs.verdicts import all_readings, read_reading, write_reading
+from wsimil.settings import Annotating
+from wsimil.slides.annotations import drawn_area
+
+ELAPSED_WHEN = """([selector, text]) => new Promise(function look(resolve) {
+  const found = document.querySelector(selector)?.textContent.includes(text);
+  requestAnimationFrame(() => found ? resolve(performance.now() / 1000) : look(resolve));
+})"""
+
+
+@contextmanager
+def serving(results, reader):
+    words = [sys.executable, "-m", "wsimil", "view", results, "--no-browser", "--reader", reader]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield server, re.search(r"http://\S+", server.stdout.readline())[0]
+        finally:
+            server.kill()
+
+
+def pack(results, work, page):
+    start = time.process_time()
+    packed = wsimil.pack(results, out=work / "review.html", count=30, reader="Ann")
+    size, spent = packed.path.stat().st_size / 30e6, time.process_time() - start
+    print(f"pack: {size:.3f} MB and {spent / 30:.1f} CPU-s a slide")
+    page.context.set_offline(True)
+    page.goto(packed.path.as_uri(), wait_until="commit")
+    print(f"first slide after {page.evaluate(ELAPSED_WHEN, ['#map canvas', '']):.2f} s")
+
+    answers, given = ResultsManifest.read(results).classes, {}
+    corners = np.array([(200, 200), (420, 230), (330, 460)])
+    for n, slide_id in enumerate(row["slide_id"] for row in packed.rows):
+        expect(page.locator("#title")).to_have_text(slide_id)
+        expect(page.locator("#flag")).to_be_enabled()
+        page.keyboard.press(str(n % 2 + 1))
+        page.keyboard.press("d")
+        box = page.locator("#map").bounding_box()
+        for x, y in corners.tolist():
+            page.mouse.click(box["x"] + x, box["y"] + y)
+        page.keyboard.press("Enter")
+        # A whole slide is shown centred, which gives each corner's place without the page's help.
+        x, y, width, height = SlideResult.require(results / slide_id).plane.scanned
+        fitting = min(box["width"] / width, box["height"] / height)
+        scale = 2 ** (np.floor(4 * np.log2(fitting)) / 4)
+        points = (corners - (box["width"] / 2, box["height"] / 2)) / scale
+        points = (points + np.array([x + width / 2, y + height / 2])).clip(
+            (x, y), (x + width, y + height)
+        )
+        given[slide_id] = answers[n % 2], np.r_[points.min(0), points.max(0)], scale
+        if n == 14:
+            page.reload()
+            expect(page.locator("#flag")).to_be_enabled()
+        page.keyboard.press("l")
+    with page.expect_download() as download:
+        page.click("#send")
+    arrived = {
+        r["slide_id"]: r["answer"] for r in wsimil.verdicts(results, download.value.path()).rows
+    }
+    errors = []
+    for slide_id, (_, bounds, scale) in given.items():
+        file = results / f"review/outlines/all/lesions/{slide_id}.geojson"
+        area = drawn_area(file, SlideResult.require(results / slide_id).plane, Annotating())
+        errors.append(abs(area.bounds - bounds).max() * scale)
+    right = sum(arrived[slide_id] == answer for slide_id, (answer, *_) in given.items())
+    print(f"{right} of 30 answers arrived, in {Path(download.value.path()).stat().st_size} bytes")
+    print(f"{len(errors)} outlines, at most {max(errors):.2f} screen pixels from the clicks")
+    page.context.set_offline(False)
+
+
+def two_thousand(results, work):
+    """Return results of 2,000 slides, which two readers have been through."""
+    manifest, many, rows = ResultsManifest.read(results), work / "many", []
+    drawn = [r for r in manifest.predicted if DrawingRecord.read(results / r.slide_id).regions]
+    for n in range(2000):
+        row, folder = drawn[n % len(drawn)], many / f"slide-{n:04}"
+        source = results / row.slide_id
+        SlideResult.require(source).model_copy(update={"slide_id": folder.name}).write(folder)
+        shutil.copy(source / "drawing.json", folder)
+        (folder / "tiles.csv").symlink_to(source / "tiles.csv")
+        for reader in ("Ann", "Bo"):
+            now = (before := Reading(reader=reader)).next_time()
+            regions = DrawingRecord.read(source).regions
+            after = Reading(
+                reader=reader,
+                answer=Answer(value=row.prediction, time=now),
+                regions={
+                    r.id: Verdict(region=r, verdict="right", note="", time=now) for r in regions
+                },
+            )
+            write_reading(folder, before, after, (0, 0))
+        rows.append(row.model_copy(update={"slide_id": folder.name}))
+    manifest.model_copy(update={"slides": rows}).write(many)
+    wsimil.verdicts(many)
+    return many
+
+
+def many(results, work, page):
+    with serving(two_thousand(results, work), "Ann") as (_, link):
+        lists, saves = [], {"diagnosis": [], "region": []}
+        for _ in range(5):
+            page.goto(link, wait_until="commit")
+            lists.append(page.evaluate(ELAPSED_WHEN, ["#worklist li:nth-child(2000)", ""]))
+            page.wait_for_load_state("networkidle")
+        page.keyboard.press("n")
+        page.wait_for_timeout(2000)
+        page.evaluate("addEventListener('keydown', () => { pressed = performance.now() }, true)")
+        for n in range(20):
+            for kind, key in (("diagnosis", "34"[n % 2]), ("region", "wr"[n % 2])):
+                page.keyboard.press(key)
+                saved = page.evaluate(ELAPSED_WHEN, ["#saved", "Saved"])
+                saves[kind].append(saved - page.evaluate("pressed") / 1000)
+    for name, seconds in {"list": lists, **saves}.items():
+        print(f"2,000 slides, {name}: median {np.median(seconds):.3f} s, most {max(seconds):.3f} s")
+
+
+def kills(results, work, page):
+    ids = [row.slide_id for row in ResultsManifest.read(results).slides[:2]]
+    saved, lost = [], 0
+
+    def mark_until_killed(reader, link):
+        with suppress(OSError, HTTPException):
+            while True:
+                index, key = random.randrange(len(ids)), str(random.random())
+                body = {"marks": {key: {"label": "artefact", "points": [[5, 5]]}}}
+                url = link.replace("?", f"slides/{index}/reading?")
+                headers = {"Content-Type": "application/json"}
+                request = urllib.request.Request(
+                    url, json.dumps(body).encode(), headers, method="PATCH"
+                )
+                urllib.request.urlopen(request).read()
+                saved.append((ids[index], reader, key))
+
+    for _ in range(10):
+        with serving(results, "Cy") as one, serving(results, "Di") as other:
+            servers = {"Cy": one, "Di": other}
+            threads = [
+                threading.Thread(target=mark_until_killed, args=(reader, link))
+                for reader, (_, link) in servers.items()
+            ]
+            for thread in threads:
+                thread.start()
+            for server, _ in servers.values():
+                time.sleep(random.uniform(0.3, 1))
+                server.kill()
+        for thread in threads:
+            thread.join()
+        all_readings(results)  # this raises if a file is damaged
+        kept = {(s, r): read_reading(results / s, r).drawn for s in ids for r in servers}
+        lost += sum(key not in kept[slide_id, reader] for slide_id, reader, key in saved)
+    print(f"20 servers killed while saving: {len(saved)} marks confirmed, {lost} lost")
+
+
+def main():
+    parts = {part.__name__: part for part in (pack, many, kills)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("results", type=Path)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("--out", type=Path, required=True)
+    args = parser.parse_args()
+    work = args.out.absolute()
+    results = shutil.copytree(
+        args.results, work / "results", ignore=shutil.ignore_patterns("store")
+    )
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 1280, "height": 800})
+        for name in args.parts:
+            parts[name](results, work, page)
+
+
+if __name__ == "__main__":
+    main()

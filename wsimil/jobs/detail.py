@@ -1,0 +1,169 @@
+"""Score the borders of each slide's regions again, with shifted tiles."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from wsimil.arrays import Floats
+from wsimil.cluster.runner import collect_tasks
+from wsimil.cluster.task import Task
+from wsimil.embedding.colour_table import FittedColours, fit_colours
+from wsimil.embedding.reading import ReadPlan, plan_reading
+from wsimil.embedding.timing import Clock
+from wsimil.errors import SlideError
+from wsimil.geometry import Coords
+from wsimil.heatmaps.detail import border_rows, cell_scores, shifted_tiles
+from wsimil.heatmaps.locate import locate
+from wsimil.heatmaps.regions import find_regions
+from wsimil.jobs.prediction import PredictJob
+from wsimil.outputs import keys
+from wsimil.outputs.detail import Detail
+from wsimil.outputs.results import ResultsManifest, SlideResult
+from wsimil.outputs.tiles import read_placed_tiles
+from wsimil.settings import Compute, Drawing, Inference, Settings
+from wsimil.slides.access import SlideAccess
+from wsimil.slides.find import Source
+from wsimil.slides.reader_pool import reader_pool
+from wsimil.slides.reader_process import SlideFile
+from wsimil.store.bag import Bag
+from wsimil.store.store import Store
+
+log = logging.getLogger(__name__)
+
+_DECIMALS = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetailJob:
+    """A slide's result, and the prediction that it came from."""
+
+    prediction: PredictJob
+    result: SlideResult
+    moved: Source | None
+    drawing: Drawing
+    inference: Inference
+    read_timeout: float
+
+    def run(self, task: Task) -> int:
+        """Write `detail.json`, and return how many tiles were encoded."""
+        result, n = self.result, self.drawing.detail
+        folder, name = (
+            self.prediction.out / result.slide_id,
+            self.drawing.show_class or result.explained_output,
+        )
+        tiles = read_placed_tiles(folder, result)
+        rows = border_rows(tiles, find_regions(tiles, name, predicted=result.prediction == name))
+        corners, scores = tiles.coords, tiles.columns[f"score_{name}"]
+        if len(shifted := shifted_tiles(tiles, rows, n)):
+            of_shifted = self._scores(shifted, result.classes.index(name), task)
+            kept = np.isfinite(of_shifted)
+            corners, scores = np.r_[corners, shifted[kept]], np.r_[scores, of_shifted[kept]]
+        detail = Detail(
+            key=keys.detail_key(result.key, name, n),
+            name=name,
+            n=n,
+            rows=rows,
+            scores=cell_scores(tiles, rows, n, scored=(corners, scores)).round(_DECIMALS).tolist(),
+            shifted_tiles=len(shifted),
+        )
+        detail.write(folder)
+        return len(shifted)
+
+    def _scores(self, coords: Coords, output: int, task: Task) -> Floats:
+        """Return each tile's score, or NaN if embedding would have left it out."""
+        import torch
+
+        from wsimil.embedding.engines import load_engine
+        from wsimil.embedding.stream import FeatureStream, SlideTiles
+        from wsimil.outputs.members import cached_ensemble
+
+        job, readers = self.prediction, reader_pool(task.cores)
+        bag, tiling = self._bag(), job.store.manifest.tiling
+        assert tiling
+        file = SlideFile(path=self._slide_path(), timeout=self.read_timeout)
+        plan, colours = readers.submit(file, partial(self._plan, bag, task), urgent=True).result()
+        tiles = SlideTiles(
+            file=file,
+            plan=plan,
+            coords=coords,
+            tile_um=tiling.tile_px * tiling.mpp,
+            min_focus=bag.features.min_focus or 0,
+            colours=colours,
+        )
+        engine = load_engine(bag.features.encoder, self.inference, task.device(), task.cores)
+        features, left_out = [], []
+        with closing(FeatureStream(tiles, [engine], readers).parts(Clock(), task.tick)) as parts:
+            for part, dropped in parts:
+                features.append(torch.from_numpy(part.features[0]))
+                left_out += list(dropped)
+        ensemble = cached_ensemble(job.model, job.model_key, job.fold, task.device())
+        explained = ensemble.explain(torch.cat(features).nan_to_num(), task.tick)
+        scores: Floats = explained.score[:, output].double().cpu().numpy()
+        scores[left_out] = np.nan
+        return scores
+
+    def _bag(self) -> Bag:
+        if not self.prediction.is_done():
+            raise SlideError("its features have changed since. Run `wsimil predict` again.")
+        bag = self.prediction.open_bags()[self.result.slide_id]
+        if not (bag.features.encoder.digest and bag.features.encoder.source):
+            raise SlideError("its features were imported, so wsimil cannot encode other tiles.")
+        return bag
+
+    def _slide_path(self) -> Path:
+        near = [self.prediction.out, self.prediction.store.root]
+        path = locate(self.result, self.moved, near).path
+        if not (path and Path(path).exists()):
+            raise SlideError("its file was not found. Give its folder with --slides.")
+        return Path(path)
+
+    def _plan(self, bag: Bag, task: Task, slide: SlideAccess) -> tuple[ReadPlan, FittedColours]:
+        """Read as embedding did. Colours are fitted to the stored tiles, as they were then."""
+        store, edge = self.prediction.store, bag.slide.tile_px_level0
+        assert store.manifest.tiling and bag.slide.mpp and edge
+        downsample = store.manifest.tiling.mpp / bag.slide.mpp
+        plan = slide.call(partial(plan_reading, edge=edge, downsample=downsample), task.tick)
+        coords = store.coords(self.result.slide_id)
+        fit = partial(fit_colours, plan=plan, coords=coords, settings=bag.features.colour)
+        return plan, slide.call(fit, task.tick)
+
+
+def score_details(
+    out: Path, manifest: ResultsManifest, moved: Mapping[str, Source], chosen: Settings
+) -> dict[str, str]:
+    """Compute the detail that is asked for and not yet there. Returns each failure's cause."""
+    drawing, compute = manifest.drawing, chosen[Compute]
+    found = (
+        SlideResult.read(out / row.slide_id) for row in manifest.predicted if drawing.detail > 1
+    )
+    lacking = [r for r in found if r and not Detail.read(out / r.slide_id, r, drawing)]
+    if not lacking:
+        return {}
+    model, store = manifest.find_model(out), Store(manifest.find_store(out))
+    jobs = {
+        result.slide_id: DetailJob(
+            prediction=PredictJob(
+                model=model,
+                model_key=manifest.model_key,
+                store=store,
+                encoder=manifest.encoder,
+                slides=result.bag,
+                fold=result.fold,
+                out=out,
+            ),
+            result=result,
+            moved=moved.get(result.slide_id),
+            drawing=drawing,
+            inference=chosen[Inference],
+            read_timeout=compute.stall_timeout / 2,
+        )
+        for result in lacking
+    }
+    counts, failed = collect_tasks("detail", DetailJob.run, jobs, compute, kind="embed")
+    log.info("--detail %d encoded %s more tiles.", drawing.detail, f"{sum(counts.values()):,}")
+    return failed
