@@ -9,6 +9,13 @@ from typing import Any, Literal, TypedDict
 from wsimil.settings import PathLike
 
 
+class _OperatingPoint(TypedDict, total=False):
+    sensitivity: float | None
+    """Set the threshold for this sensitivity on the validation cases."""
+    specificity: float | None
+    """Set the threshold for this specificity on the validation cases."""
+
+
 class _Tiling(TypedDict, total=False):
     mpp: float | None
     """Resolution of a tile, in µm per pixel."""
@@ -29,8 +36,14 @@ class _Resolution(TypedDict, total=False):
 
 
 class _Labelling(TypedDict, total=False):
-    label_column: str | None
-    """Column of labels. Default: found by its name."""
+    label_column: str | Sequence[str] | None
+    """Column of labels. Repeat it for one model each. Default: found by its name."""
+    time_column: str | None
+    """Column of survival times."""
+    event_column: str | None
+    """Column in which 1 is an event and 0 is censored."""
+    censored_column: str | None
+    """Column in which 1 is censored and 0 is an event."""
     slide_column: str | None
     """Column of slide ids. Default: found by its name."""
     patient_column: str | None
@@ -43,6 +56,15 @@ class _Labelling(TypedDict, total=False):
     """Sheet of an Excel workbook."""
     classes: str | Sequence[str] | None
     """Keep only this class. Repeatable."""
+    subgroups: str | Sequence[str] | None
+    """Give the metrics for each value of this column. Repeatable."""
+
+
+class _Endpoint(TypedDict, total=False):
+    task: Literal["classes", "regression", "survival"] | None
+    """What is predicted. Default: survival if there is a --time-column, else classes."""
+    covariates: str | Sequence[str] | None
+    """Compare the slide with this clinical column, and with both. Repeatable."""
 
 
 class _Splitting(TypedDict, total=False):
@@ -57,7 +79,7 @@ class _Splitting(TypedDict, total=False):
     group_by: Literal["patient", "site"] | None
     """The unit that is never split between training and test."""
     bag: Literal["slide", "patient"] | None
-    """Make one bag of each slide, or of all slides of a patient."""
+    """Make one bag of each slide, or of all slides of a patient, as survival does."""
     inner_folds: int | None
     """Members trained for each fold, each with its own validation cases."""
     seed: int | None
@@ -107,7 +129,7 @@ class _Colouring(TypedDict, total=False):
 
 class _Encoding(TypedDict, total=False):
     encoder: PathLike | Sequence[PathLike] | None
-    """A preset, timm name or local folder; embedding takes several. Default: resnet50.a1_in1k for a new store, else what the store holds."""
+    """A preset, timm name, Hugging Face repository, folder or package.module:factory; embedding takes several. Default: resnet50.a1_in1k for a new store, else what the store holds."""
     stage: int | None
     """Cut a CNN after this timm stage; -1 is the last. Default: 3 for ResNet-50."""
 
@@ -136,12 +158,12 @@ class _Trust(TypedDict, total=False):
 
 class _Features(TypedDict, total=False):
     encoder: PathLike | Sequence[PathLike] | None
-    """A preset, timm name or local folder; embedding takes several. Default: resnet50.a1_in1k for a new store, else what the store holds."""
+    """A preset, timm name, Hugging Face repository, folder or package.module:factory; embedding takes several. Default: resnet50.a1_in1k for a new store, else what the store holds."""
 
 
 class _Architecture(TypedDict, total=False):
     model: str | None
-    """auto, instance, minet, minet-ds, minet-rc, attnet, gated-attnet or gattnet."""
+    """auto, instance, minet, minet-ds, minet-rc, attnet, gated-attnet (or abmil), gattnet, clam-sb, transmil, linear, or your own as package.module:Class."""
     start: Literal["witness", "random"] | None
     """Start from the tiles that tell the classes apart, or at random. Default: witness, but random for instance."""
     widths: int | Sequence[int] | str | None
@@ -166,7 +188,7 @@ class _Fitting(TypedDict, total=False):
     epochs: int | None
     """Maximum number of epochs; early stopping usually ends sooner."""
     learning_rate: float | None
-    """Learning rate of AdamW."""
+    """Learning rate of AdamW. CLAM and TransMIL use 0.0002 unless it is given."""
     whole_bags: bool | None
     """Train on every tile of large bags, not on short lists. It is far slower."""
     colour_invariance: bool | None
@@ -197,11 +219,38 @@ class _Sharing(TypedDict, total=False):
     """Process part I of N of the slides, as I/N. For job arrays, counted from 0 or from 1."""
 
 
+class _Declaring(TypedDict, total=False):
+    made_with: str | None
+    """The encoder that made them, from tiles of --mpp and --tile-px. If some tiles of --slides give the same features, a model of them can take slides."""
+
+
+class _Weights(TypedDict, total=False):
+    weights: PathLike | None
+    """Take the encoder's weights from this file."""
+
+
+class _LocalEncoder(TypedDict, total=False):
+    encoder: PathLike | Sequence[PathLike] | None
+    """The folder of a shared model's encoder, if it was a local one."""
+
+
+class _Deciding(TypedDict, total=False):
+    threshold: float | None
+    """Predict the positive class, or high risk, above this. Default: the model's."""
+
+
+class CalibrateKeywords(
+    _OperatingPoint,
+):
+    """The settings of `wsimil calibrate`."""
+
+
 class CheckKeywords(
     _Tiling,
     _Tissue,
     _Resolution,
     _Labelling,
+    _Endpoint,
     _Splitting,
     _Compute,
 ):
@@ -221,9 +270,11 @@ class DemoKeywords(
     _Trust,
     _Features,
     _Labelling,
+    _Endpoint,
     _Splitting,
     _Architecture,
     _Fitting,
+    _OperatingPoint,
     _Drawing,
 ):
     """The settings of `wsimil demo`."""
@@ -256,6 +307,7 @@ class EmbedKeywords(
 
 class EvaluateKeywords(
     _Annotating,
+    _Trust,
     _Compute,
 ):
     """The settings of `wsimil evaluate`."""
@@ -283,14 +335,19 @@ class FetchKeywords(
 
 class HeatmapKeywords(
     _Drawing,
+    _Trust,
     _Compute,
 ):
     """The settings of `wsimil heatmap`."""
 
 
 class ImportKeywords(
-    _Features,
+    _Declaring,
+    _Tiling,
+    _Encoding,
+    _Weights,
     _Resolution,
+    _Trust,
 ):
     """The settings of `wsimil import`."""
 
@@ -301,8 +358,10 @@ class PredictKeywords(
     _Updating,
     _Annotating,
     _Colouring,
+    _LocalEncoder,
     _Inference,
     _Labelling,
+    _Deciding,
     _Drawing,
     _Trust,
     _Compute,
@@ -323,9 +382,11 @@ class RunKeywords(
     _Trust,
     _Features,
     _Labelling,
+    _Endpoint,
     _Splitting,
     _Architecture,
     _Fitting,
+    _OperatingPoint,
     _Drawing,
 ):
     """The settings of `wsimil run`."""
@@ -346,9 +407,12 @@ class TileKeywords(
 class TrainKeywords(
     _Features,
     _Labelling,
+    _Endpoint,
     _Splitting,
     _Architecture,
     _Fitting,
+    _OperatingPoint,
+    _Trust,
     _Compute,
 ):
     """The settings of `wsimil train`."""

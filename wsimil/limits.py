@@ -3,6 +3,8 @@
 SLIDE_EDGE_PX = 2_000_000
 SLIDE_AREA_MM2 = 20_000
 """Of the scanned area. A 4 × 5 inch whole mount has 12,900 mm²."""
+PICTURE_PX = 500_000_000
+"""Of what is decoded in one piece: a PNG, a JPEG, a strip of a TIFF or a chunk of a Zarr."""
 TILES_A_SLIDE = 5_000_000
 FEATURES_A_TILE = 65_536
 TILE_READ_PX = 8192
@@ -27,3 +29,5 @@ READER_CHARACTERS = 100
 OUTLINE_POINTS = 5000
 NAME_BYTES = 200
 """Of a slide id or an encoder's name, in UTF-8."""
+CATEGORIES = 200
+"""Distinct values in a column of subgroups, or in a covariate that is not numbers."""

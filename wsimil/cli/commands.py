@@ -25,13 +25,16 @@ app = typer.Typer(
     epilog="Start with `wsimil demo`. Exit status: 0 all done, 1 some slides failed, 2 bad input.",
 )
 
-Slides = Annotated[list[Path], Argument(help="A folder, slide files, or a table of paths.")]
+# Slides are given as text, since `Path` would change a URL.
+Slides = Annotated[list[str], Argument(help="A folder, slide files, URLs, or a table of them.")]
 StoreIn = Annotated[Path, Argument(help="A feature store.")]
 StoreOut = Annotated[Path, Option(help="The feature store to fill.")]
 Results = Annotated[Path, Argument(help="A folder that `predict` wrote.")]
 Labels = Annotated[Path, Option(help="Table of labels: CSV, TSV or Excel.")]
 MaybeLabels = Annotated[Path | None, Option(help="Table of labels: CSV, TSV or Excel.")]
-Moved = Annotated[Path | None, Option(help="Where the slides are now, if moved or imported.")]
+Moved = Annotated[
+    str | None, Option(metavar="PATH", help="Where the slides are now, if moved or imported.")
+]
 Reader = Annotated[str | None, Option(help="The reader's name, under which answers are kept.")]
 Blind = Annotated[bool, Option("--blind", help="Hide each result until the reader has answered.")]
 
@@ -56,7 +59,7 @@ def _root(
         bool, Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """From whole-slide images and labels to a validated classifier and heatmaps. For research."""
+    """From whole-slide images and labels to a validated model and heatmaps. For research."""
 
 
 @app.command(epilog="Example: wsimil demo")
@@ -95,7 +98,7 @@ def check(
 @app.command(epilog="Example: wsimil doctor slides/ --out study")
 def doctor(
     slides: Annotated[
-        list[Path] | None, Argument(help="Slides to time the reading on. Default: a synthetic one.")
+        list[str] | None, Argument(help="Slides to time the reading on. Default: a synthetic one.")
     ] = None,
     out: Annotated[
         Path | None, Option(help="The folder that you will write to, to test its locks.")
@@ -128,14 +131,14 @@ def train(
     out: Annotated[Path, Option(help="Folder for the model and its report.")],
     **settings: Any,
 ) -> None:
-    """Cross-validate a classifier, and save it with a report."""
+    """Cross-validate a model of classes, a value or survival, and save it with a report."""
     _do(lambda: wsimil.train(store, labels=labels, out=out, **settings))
 
 
 @app.command(epilog="Example: wsimil predict study/model new-slides/ --out results")
 def predict(
     model: Annotated[Path, Argument(help="A folder that `train` wrote.")],
-    source: Annotated[list[Path], Argument(help="Slides, or a store.")],
+    source: Annotated[list[str], Argument(help="Slides, or a store.")],
     out: Annotated[Path, Option(help="Folder for the results.")],
     labels: MaybeLabels = None,
     store: Annotated[
@@ -148,10 +151,38 @@ def predict(
     ] = False,
     **settings: Any,
 ) -> None:
-    """Classify slides, and draw where the model looked. With labels, also score it."""
+    """Predict slides, and draw where the model looked. With labels, also score it."""
     settings |= {"labels": labels, "store": store, "slides": slides}
     settings |= {"heatmaps": heatmaps, "out_of_fold": out_of_fold}
     _do(lambda: wsimil.predict(model, source, out=out, **settings))
+
+
+@app.command(epilog="Example: wsimil calibrate results --out model-at-new-site")
+def calibrate(
+    results: Annotated[Path, Argument(help="A folder that `predict --labels` wrote.")],
+    out: Annotated[Path, Option(help="A new folder for the model.")],
+    **settings: Any,
+) -> None:
+    """Refit a model's calibration and threshold on a new site's labelled slides."""
+    _do(lambda: wsimil.calibrate(results, out=out, **settings))
+
+
+@app.command(epilog="Example: wsimil compare model-auto model-clam --out comparison")
+def compare(
+    runs: Annotated[list[Path], Argument(help="Folders of `train`, or of `predict --labels`.")],
+    out: Annotated[Path, Option(help="Folder for the report, tables and charts.")],
+) -> None:
+    """Compare models or results on the same cases, with paired tests."""
+    _do(lambda: wsimil.compare(runs, out=out))
+
+
+@app.command(epilog="Example: wsimil share study/model --out published")
+def share(
+    model: Annotated[Path, Argument(help="A folder that `train` wrote.")],
+    out: Annotated[Path, Option(help="A new folder for the copy.")],
+) -> None:
+    """Copy a model, with a model card and without the names of slides or patients."""
+    _do(lambda: wsimil.share(model, out=out))
 
 
 @app.command(epilog="Example: wsimil heatmap results --map evidence --opacity 0.4")
@@ -267,7 +298,7 @@ def import_features(
     ] = None,
     **settings: Any,
 ) -> None:
-    """Bring in another tool's features. Here --encoder only names them."""
+    """Bring in another tool's features. --encoder only names them; --made-with is checked."""
     settings |= {"slides": slides, "tile_px_level0": tile_px_level0}
     _do(lambda: wsimil.import_features(folder, out=out, **settings))
 

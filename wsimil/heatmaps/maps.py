@@ -1,5 +1,6 @@
 """The maps, what they mean, and their colours."""
 
+from collections.abc import Sized
 from dataclasses import dataclass
 
 import numpy as np
@@ -66,6 +67,7 @@ class Map:
             raise SlideError(
                 f"it has no map '{kind}'. Choose from {', '.join(available(columns))}."
             )
+        name = subject(name, [each for each in columns if each.startswith("score_")])
         values, meaning = columns[column], MEANINGS[kind.partition("_")[0]].format(name=name)
         top = float(abs(values).max()) or 1.0
         if kind == "score":
@@ -103,6 +105,11 @@ class Map:
         """Return each value's step on the scale, from 0 to 254. NaN is 255."""
         position = ((values - self.low) * (254 / (self.high - self.low))).clip(0, 254).round()
         return np.asarray(np.nan_to_num(position, nan=255), np.uint8)
+
+
+def subject(name: str, outputs: Sized) -> str:
+    """Return what a map is evidence for: a class, or else a higher value or risk."""
+    return f"a higher {name}" if len(outputs) == 1 else name
 
 
 def available(columns: dict[str, Floats]) -> list[str]:

@@ -14,20 +14,24 @@ from wsimil.cluster.runner import collect_tasks
 from wsimil.cluster.task import Task
 from wsimil.embedding.colour_table import FittedColours, fit_colours
 from wsimil.embedding.reading import ReadPlan, plan_reading
+from wsimil.embedding.specs import permitted
 from wsimil.embedding.timing import Clock
 from wsimil.errors import SlideError
 from wsimil.geometry import Coords
 from wsimil.heatmaps.detail import border_rows, cell_scores, shifted_tiles
-from wsimil.heatmaps.locate import locate
+from wsimil.heatmaps.locate import open_located
 from wsimil.heatmaps.regions import find_regions
 from wsimil.jobs.prediction import PredictJob
 from wsimil.outputs import keys
 from wsimil.outputs.detail import Detail
+from wsimil.outputs.model import ModelManifest
 from wsimil.outputs.results import ResultsManifest, SlideResult
 from wsimil.outputs.tiles import read_placed_tiles
-from wsimil.settings import Compute, Drawing, Inference, Settings
+from wsimil.recipe import EncoderSpec
+from wsimil.settings import Compute, Drawing, Inference, Settings, Trust
 from wsimil.slides.access import SlideAccess
 from wsimil.slides.find import Source
+from wsimil.slides.reader import SlideReader
 from wsimil.slides.reader_pool import reader_pool
 from wsimil.slides.reader_process import SlideFile
 from wsimil.store.bag import Bag
@@ -46,6 +50,7 @@ class DetailJob:
     result: SlideResult
     moved: Source | None
     drawing: Drawing
+    encoder: EncoderSpec
     inference: Inference
     read_timeout: float
 
@@ -57,10 +62,14 @@ class DetailJob:
             self.drawing.show_class or result.explained_output,
         )
         tiles = read_placed_tiles(folder, result)
-        rows = border_rows(tiles, find_regions(tiles, name, predicted=result.prediction == name))
+        rows = border_rows(tiles, find_regions(tiles, name, predicted=result.supports(name)))
         corners, scores = tiles.coords, tiles.columns[f"score_{name}"]
         if len(shifted := shifted_tiles(tiles, rows, n)):
-            of_shifted = self._scores(shifted, result.classes.index(name), task)
+            bag = self._bag()
+            with self._open_slide(task) as slide:
+                of_shifted = self._scores(slide.path, bag, shifted, task)[
+                    :, result.classes.index(name)
+                ]
             kept = np.isfinite(of_shifted)
             corners, scores = np.r_[corners, shifted[kept]], np.r_[scores, of_shifted[kept]]
         detail = Detail(
@@ -74,8 +83,8 @@ class DetailJob:
         detail.write(folder)
         return len(shifted)
 
-    def _scores(self, coords: Coords, output: int, task: Task) -> Floats:
-        """Return each tile's score, or NaN if embedding would have left it out."""
+    def _scores(self, path: Path, bag: Bag, coords: Coords, task: Task) -> Floats:
+        """Return each tile's scores, (tiles, C), or NaN if embedding would have left it out."""
         import torch
 
         from wsimil.embedding.engines import load_engine
@@ -83,9 +92,9 @@ class DetailJob:
         from wsimil.outputs.members import cached_ensemble
 
         job, readers = self.prediction, reader_pool(task.cores)
-        bag, tiling = self._bag(), job.store.manifest.tiling
+        tiling = job.store.manifest.tiling
         assert tiling
-        file = SlideFile(path=self._slide_path(), timeout=self.read_timeout)
+        file = SlideFile(path=path, timeout=self.read_timeout)
         plan, colours = readers.submit(file, partial(self._plan, bag, task), urgent=True).result()
         tiles = SlideTiles(
             file=file,
@@ -95,7 +104,7 @@ class DetailJob:
             min_focus=bag.features.min_focus or 0,
             colours=colours,
         )
-        engine = load_engine(bag.features.encoder, self.inference, task.device(), task.cores)
+        engine = load_engine(self.encoder, self.inference, task.device(), task.cores)
         features, left_out = [], []
         with closing(FeatureStream(tiles, [engine], readers).parts(Clock(), task.tick)) as parts:
             for part, dropped in parts:
@@ -103,7 +112,7 @@ class DetailJob:
                 left_out += list(dropped)
         ensemble = cached_ensemble(job.model, job.model_key, job.fold, task.device())
         explained = ensemble.explain(torch.cat(features).nan_to_num(), task.tick)
-        scores: Floats = explained.score[:, output].double().cpu().numpy()
+        scores: Floats = explained.score.double().cpu().numpy()
         scores[left_out] = np.nan
         return scores
 
@@ -111,16 +120,15 @@ class DetailJob:
         if not self.prediction.is_done():
             raise SlideError("its features have changed since. Run `wsimil predict` again.")
         bag = self.prediction.open_bags()[self.result.slide_id]
-        if not (bag.features.encoder.digest and bag.features.encoder.source):
-            raise SlideError("its features were imported, so wsimil cannot encode other tiles.")
+        if bag.features.imported_from or self.prediction.store.manifest.imported:
+            raise SlideError("its features were imported, so wsimil cannot encode more like them.")
         return bag
 
-    def _slide_path(self) -> Path:
+    def _open_slide(self, task: Task) -> SlideReader:
         near = [self.prediction.out, self.prediction.store.root]
-        path = locate(self.result, self.moved, near).path
-        if not (path and Path(path).exists()):
+        if not (slide := open_located(self.result, self.moved, near, task.tick)[1]):
             raise SlideError("its file was not found. Give its folder with --slides.")
-        return Path(path)
+        return slide
 
     def _plan(self, bag: Bag, task: Task, slide: SlideAccess) -> tuple[ReadPlan, FittedColours]:
         """Read as embedding did. Colours are fitted to the stored tiles, as they were then."""
@@ -145,6 +153,8 @@ def score_details(
     if not lacking:
         return {}
     model, store = manifest.find_model(out), Store(manifest.find_store(out))
+    ModelManifest.read(model).check_code(model, trusted=chosen[Trust].trust_code)
+    encoder = permitted(store.encoder([manifest.encoder]), chosen)
     jobs = {
         result.slide_id: DetailJob(
             prediction=PredictJob(
@@ -159,6 +169,7 @@ def score_details(
             result=result,
             moved=moved.get(result.slide_id),
             drawing=drawing,
+            encoder=encoder,
             inference=chosen[Inference],
             read_timeout=compute.stall_timeout / 2,
         )

@@ -60,7 +60,8 @@ def _in_words(findings: Findings) -> Iterator[str]:
     if not findings.readers:
         yield "No slide has been reviewed yet. See `wsimil view` and `wsimil pack`."
     for each in findings.readers:
-        yield f"{each.reader} answered {each.answered} slides, and drew {each.marks} marks."
+        answered = sum(each.answers.values())
+        yield f"{each.reader} answered {answered} slides, and drew {each.marks} marks."
         if judged := sum(each.regions.values()):
             yield f"  Of {judged} regions, {_interval(each.regions_right, '.0%')} were right."
     for pair in findings.comparisons:

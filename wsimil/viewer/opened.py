@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from wsimil.geometry import Box, Frame
-from wsimil.heatmaps.maps import Map, available, gradient
+from wsimil.heatmaps.maps import Map, available, gradient, subject
 from wsimil.heatmaps.regions import find_regions
 from wsimil.heatmaps.strongest import strongest_rows
 from wsimil.outputs.regions import Region
@@ -39,7 +39,7 @@ class OpenResult:
 
     @cached_property
     def regions(self) -> dict[str, Region]:
-        found = find_regions(self.tiles, self.name, predicted=self.result.prediction == self.name)
+        found = find_regions(self.tiles, self.name, predicted=self.result.supports(self.name))
         return {region.id: region for region in found}
 
     @cached_property
@@ -61,7 +61,9 @@ class OpenResult:
 
     def describe_result(self) -> dict[str, Any]:
         """Return what the model found."""
+        what = subject(self.name, self.result.classes)
         return {
+            "subjects": {self.name: what},
             "maps": [
                 {"kind": kind, "title": m.title, "meaning": m.meaning, "low": m.low, "high": m.high}
                 | {"gradient": gradient(signed=m.low < 0)}
@@ -70,7 +72,7 @@ class OpenResult:
             "regions": [region.model_dump() for region in self.regions.values()],
             "strips": [
                 {
-                    "title": f"Strongest tiles {side} {self.name}",
+                    "title": f"Strongest tiles {side} {what}",
                     "tiles": [{"row": row, "box": self.tile_box(row)} for row in rows],
                 }
                 for side, rows in self.strongest.items()

@@ -8,9 +8,9 @@ from typing import Any
 from pydantic import ConfigDict, Field
 
 from wsimil import limits
-from wsimil.errors import SlideError, WsimilError
+from wsimil.errors import InputError, SlideError, WsimilError
 from wsimil.files import Record
-from wsimil.heatmaps.locate import locate
+from wsimil.heatmaps.locate import open_located
 from wsimil.outputs.drawings import DrawingRecord
 from wsimil.outputs.question import Question
 from wsimil.outputs.readings import Drawn, Note, Reading, Verdict
@@ -28,7 +28,6 @@ from wsimil.outputs.verdicts import (
     write_reading,
 )
 from wsimil.slides.find import Source
-from wsimil.slides.formats import open_slide
 from wsimil.viewer.opened import OpenResult
 
 
@@ -56,6 +55,11 @@ class Review:
         self.folder, self._moved, self.reader, self.blind = folder, moved, reader, blind
         self.manifest = ResultsManifest.read(folder)
         self.question = Question(self.manifest)
+        if blind and not self.question.diagnoses:
+            raise InputError(
+                f"{folder} predicts no classes, so readers judge the prediction itself, and "
+                "cannot be blind to it. Leave out --blind."
+            )
         self._opened = lru_cache(maxsize=4)(lambda row, _key: self.open(self.manifest.slides[row]))
 
     @cached_property
@@ -74,8 +78,10 @@ class Review:
         return {
             "reader": self.reader,
             "blind": self.blind,
+            "question": self.question.wording,
             "answers": self.question.answers,
             "drawable": self.question.drawable,
+            "map": self.manifest.drawing.map,
             "most_points": limits.OUTLINE_POINTS,
         }
 
@@ -85,7 +91,7 @@ class Review:
             "headline": self.question.headline(row),
             "certainty": self.question.certainty(row),
             "wrong": self.question.is_wrong(row),
-            "label": row.label,
+            "label": self.question.label(row),
         }
 
     def worklist(self) -> list[dict[str, Any]]:
@@ -148,14 +154,16 @@ class Review:
         """Open a predicted slide, which the caller closes."""
         folder = self.folder / row.slide_id
         near = [self.folder, self.manifest.find_store(self.folder)]
-        result = locate(SlideResult.require(folder), self._moved.get(row.slide_id), near)
-        if not (result.path and Path(result.path).exists()):
+        result, slide = open_located(
+            SlideResult.require(folder), self._moved.get(row.slide_id), near
+        )
+        if slide is None:
             raise SlideError("The slide's file was not found. Give its folder with --slides.")
         return OpenResult(
             folder=folder,
             result=result,
             tiles=read_placed_tiles(folder, result, self.manifest.drawing),
-            slide=open_slide(Path(result.path)),
+            slide=slide,
             name=self.manifest.drawing.show_class or result.explained_output,
         )
 
@@ -231,7 +239,7 @@ class Review:
             raise HiddenError("This review is blind, and that file has other readers' answers.")
 
     def table(self, table: ReadingsTable) -> Path:
-        """Write one of the tables anew, and return its path."""
+        """Write one of the tables again, and return its path."""
         self.refuse_if_blind()
         with locked(self.folder):
             table.write(self.folder, all_readings(self.folder))

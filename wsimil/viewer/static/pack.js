@@ -121,13 +121,13 @@ const source = (() => {
       .filter((each) => !hidden || each.kind !== "result");
     for (const each of pictures) each.image = make("img", "", { src: `data:image/webp;base64,${each.file}` });
     await Promise.all(pictures.map(({ image }) => new Promise((resolve) => { image.onload = image.onerror = resolve; })));
-    const { maps = [], regions = [], strips = [], rasters } = hidden ? {} : await unzip(result);
+    const { maps = [], regions = [], strips = [], rasters, subjects } = hidden ? {} : await unzip(result);
     const samples = pictures.filter((each) => each.kind === "sample");
     if (samples.length) strips.push({ title: "Fields across the tissue, at full resolution", tiles: samples });
     const marks = Object.entries(reading.marks).filter(([, mark]) => mark.value);
     const said = ({ verdict = null, note = "" } = {}) => ({ verdict, note });
     return {
-      ...found, maps, strips, rasters,
+      ...found, maps, strips, rasters, subjects,
       pictures: pictures.sort((a, b) => b.downsample - a.downsample),
       regions: regions.map((each) => ({ ...each, ...said(reading.regions[each.id]), packed: each })),
       first: reading.first?.value,

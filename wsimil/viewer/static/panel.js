@@ -2,6 +2,7 @@
 const panel = (() => {
   const wellFormed = (text) => text.toWellFormed?.() ?? text;
   const titleOf = (region) => `${region.earlier ? "Earlier region" : "Region"} ${region.rank}`;
+  const subjectOf = (region) => now.slide.subjects[region.name] ?? region.name;
   let tileAt = -1;
 
   // Edits
@@ -79,14 +80,14 @@ const panel = (() => {
     const { slide, region } = now, regions = slide?.regions ?? [];
     refill($("regions"), regions.map((each) => {
       const area = each.area_mm2 ? `${figure(each.area_mm2)} mm² · ` : "";
-      const detail = `${area}${Math.round(100 * each.evidence_share)} % of the evidence for ${each.name}`;
+      const detail = `${area}${Math.round(100 * each.evidence_share)} % of the evidence for ${subjectOf(each)}`;
       return listItem(titleOf(each) + (each.verdict ? `: ${each.verdict}` : ""), detail, each === region, () => visit(each));
     }));
     for (const each of regions) each.outline.setStyle({ weight: each === region ? 4 : 2 });
     $("no-regions").hidden = regions.length > 0;
     $("geojson")?.toggleAttribute("hidden", !regions.some((each) => each.verdict || each.note));
     $("answer").hidden = !region;
-    $("answer").firstElementChild.textContent = region ? `${titleOf(region)}, for ${region.name}` : "";
+    $("answer").firstElementChild.textContent = region ? `${titleOf(region)}, for ${subjectOf(region)}` : "";
     for (const button of $("answer").querySelectorAll("button")) button.ariaPressed = button.dataset.verdict === region?.verdict;
   }
 
@@ -103,7 +104,7 @@ const panel = (() => {
     }));
   }
 
-  let kind = "score";
+  let kind = settings.map;
   function showMap() {
     const maps = now.slide?.maps ?? [], shown = maps.find((each) => each.kind === kind) ?? maps[0];
     $("overlay").hidden = $("found").hidden = !shown;
