@@ -154,7 +154,7 @@ def score_details(
         return {}
     model, store = manifest.find_model(out), Store(manifest.find_store(out))
     ModelManifest.read(model).check_code(model, trusted=chosen[Trust].trust_code)
-    encoder = permitted(store.encoder([manifest.encoder]), chosen)
+    encoder = permitted(store.encoder((manifest.encoder,)), chosen)
     jobs = {
         result.slide_id: DetailJob(
             prediction=PredictJob(

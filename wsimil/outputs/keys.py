@@ -120,7 +120,7 @@ def drawing_key(prediction: str, drawing: Drawing) -> str:
         "qupath_origin": drawing.qupath_origin,
     }
     if drawing.detail > 1:
-        inputs["detail"] = (DETAIL_VERSION, drawing.detail)
+        inputs["detail"] = digest(DETAIL_VERSION, drawing.detail)
     return digest(DRAWING_VERSION, inputs)
 
 

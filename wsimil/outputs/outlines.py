@@ -53,7 +53,7 @@ def write_outlines(
 
     Returns the cause for each slide whose outlines cannot be placed.
     """
-    written, failed = set(), {}
+    written, failed = set[Path](), {}
     for slide_id, of_slide in readings.items():
         result, by_file = SlideResult.read(results / slide_id), defaultdict(list)
         for each in outlines_of(of_slide, result):

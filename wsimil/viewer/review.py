@@ -117,8 +117,8 @@ class Review:
         if own["hidden"]:
             return own | ({"slide_id": self.codes[row.slide_id]} if self.hides_names else {})
         marked = {key for key, each in reading.regions.items() if each.verdict}
-        ids = _drawn_regions(self.folder / row.slide_id)
-        ids = marked if ids is None else ids
+        drawn = _drawn_regions(self.folder / row.slide_id)
+        ids = marked if drawn is None else drawn
         name, probability = self.question.probability(row)
         return {
             **own,
