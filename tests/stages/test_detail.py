@@ -4,16 +4,18 @@ import shapely
 
 import wsimil
 from tests.making import read_rows, write_result
+from wsimil.cluster.runner import collect_tasks
 from wsimil.geometry import Box, Frame, Plane, lay_grid
 from wsimil.heatmaps.detail import border_rows, cell_scores, shifted_tiles
 from wsimil.heatmaps.lesions import match
 from wsimil.heatmaps.maps import Map
 from wsimil.heatmaps.regions import find_regions
+from wsimil.jobs.detail import detail_jobs
 from wsimil.outputs import keys
 from wsimil.outputs.detail import Detail
-from wsimil.outputs.results import SlideResult
+from wsimil.outputs.results import ResultsManifest, SlideResult
 from wsimil.outputs.tiles import read_placed_tiles
-from wsimil.settings import Drawing
+from wsimil.settings import HEATMAP, Compute, Drawing, Settings
 
 
 @pytest.mark.parametrize(("edge", "n"), [(256, 4), (253, 3), (100, 2)])
@@ -44,20 +46,24 @@ def test_an_outline_follows_a_lesion_that_the_score_follows(tmp_path, edge, n):
     assert (painted >= 0.5).sum() * 100 == pytest.approx(region.shape.area, rel=0.04)
 
 
-def test_detail_changes_outlines_but_no_prediction_and_is_computed_once(results, client):
-    files = [results / name for name in ("s01/tiles.csv", "s01/slide.json", "predictions.csv")]
-    before, coarse = [file.read_bytes() for file in files], read_rows(results / "s01/regions.csv")
-    assert not wsimil.heatmap(results, detail=2, client=client).failed
-    assert [file.read_bytes() for file in files] == before
-    assert read_rows(results / "s01/regions.csv")[0]["area_mm2"] != coarse[0]["area_mm2"]
-
-    # Shifted tiles score as stored ones do: the cells of a tile go with that tile's own score.
-    tiles = read_placed_tiles(
-        results / "s01", SlideResult.require(results / "s01"), Drawing(detail=2)
+def test_shifted_tiles_are_scored_as_stored_ones_and_change_no_prediction(
+    study, cohort, client, tmp_path
+):
+    slide, folder = cohort / "slides/s01.tif", tmp_path / "s01"
+    wsimil.predict(study.path / "model", slide, out=tmp_path, stain="reinhard", client=client)
+    manifest, chosen = ResultsManifest.read(tmp_path), Settings(HEATMAP, None, {"client": client})
+    asked = manifest.model_copy(update={"drawing": Drawing(detail=2)})
+    tiles = read_placed_tiles(folder, SlideResult.require(folder))
+    coords, jobs = tiles.coords[::3], detail_jobs(tmp_path, asked, {}, chosen)
+    again, failed = collect_tasks(
+        "again", lambda job, task: job.scores(coords, task), jobs, chosen[Compute], kind="embed"
     )
-    own = tiles.columns["score_tumor"][tiles.detail.rows]
-    assert np.corrcoef(own, np.mean(tiles.detail.scores, 1))[0, 1] > 0.9
+    assert not failed
+    assert again["s01"][:, 1] == pytest.approx(tiles.columns["score_tumor"][::3], abs=0.01)
 
-    written = (results / "s01/detail.json").stat().st_mtime_ns
-    assert not wsimil.heatmap(results, detail=2, client=client).failed
-    assert (results / "s01/detail.json").stat().st_mtime_ns == written
+    files = [folder / "tiles.csv", folder / "slide.json", tmp_path / "predictions.csv"]
+    before, coarse = [file.read_bytes() for file in files], read_rows(folder / "regions.csv")
+    assert not wsimil.heatmap(tmp_path, detail=2, client=client).failed
+    assert [file.read_bytes() for file in files] == before
+    assert read_rows(folder / "regions.csv")[0]["area_mm2"] != coarse[0]["area_mm2"]
+    assert not detail_jobs(tmp_path, asked, {}, chosen)

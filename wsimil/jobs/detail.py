@@ -65,11 +65,7 @@ class DetailJob:
         rows = border_rows(tiles, find_regions(tiles, name, predicted=result.supports(name)))
         corners, scores = tiles.coords, tiles.columns[f"score_{name}"]
         if len(shifted := shifted_tiles(tiles, rows, n)):
-            bag = self._bag()
-            with self._open_slide(task) as slide:
-                of_shifted = self._scores(slide.path, bag, shifted, task)[
-                    :, result.classes.index(name)
-                ]
+            of_shifted = self.scores(shifted, task)[:, result.classes.index(name)]
             kept = np.isfinite(of_shifted)
             corners, scores = np.r_[corners, shifted[kept]], np.r_[scores, of_shifted[kept]]
         detail = Detail(
@@ -83,8 +79,13 @@ class DetailJob:
         detail.write(folder)
         return len(shifted)
 
-    def _scores(self, path: Path, bag: Bag, coords: Coords, task: Task) -> Floats:
+    def scores(self, coords: Coords, task: Task) -> Floats:
         """Return each tile's scores, (tiles, C), or NaN if embedding would have left it out."""
+        bag = self._bag()
+        with self._open_slide(task) as slide:
+            return self._scores(slide.path, bag, coords, task)
+
+    def _scores(self, path: Path, bag: Bag, coords: Coords, task: Task) -> Floats:
         import torch
 
         from wsimil.embedding.engines import load_engine
@@ -141,10 +142,10 @@ class DetailJob:
         return plan, slide.call(fit, task.tick)
 
 
-def score_details(
+def detail_jobs(
     out: Path, manifest: ResultsManifest, moved: Mapping[str, Source], chosen: Settings
-) -> dict[str, str]:
-    """Compute the detail that is asked for and not yet there. Returns each failure's cause."""
+) -> dict[str, DetailJob]:
+    """Return a job for each slide that lacks the detail that is asked for."""
     drawing, compute = manifest.drawing, chosen[Compute]
     found = (
         SlideResult.read(out / row.slide_id) for row in manifest.predicted if drawing.detail > 1
@@ -155,7 +156,7 @@ def score_details(
     model, store = manifest.find_model(out), Store(manifest.find_store(out))
     ModelManifest.read(model).check_code(model, trusted=chosen[Trust].trust_code)
     encoder = permitted(store.encoder((manifest.encoder,)), chosen)
-    jobs = {
+    return {
         result.slide_id: DetailJob(
             prediction=PredictJob(
                 model=model,
@@ -175,6 +176,11 @@ def score_details(
         )
         for result in lacking
     }
+
+
+def score_details(jobs: Mapping[str, DetailJob], compute: Compute) -> dict[str, str]:
+    """Run the jobs, and return the cause for each that failed."""
     counts, failed = collect_tasks("detail", DetailJob.run, jobs, compute, kind="embed")
-    log.info("--detail %d encoded %s more tiles.", drawing.detail, f"{sum(counts.values()):,}")
+    if counts:
+        log.info("--detail encoded %s more tiles.", f"{sum(counts.values()):,}")
     return failed

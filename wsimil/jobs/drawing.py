@@ -10,7 +10,7 @@ from wsimil.cluster.task import Task
 from wsimil.errors import InputError, SlideError
 from wsimil.heatmaps.drawing import draw
 from wsimil.heatmaps.locate import open_located
-from wsimil.jobs.detail import score_details
+from wsimil.jobs.detail import detail_jobs, score_details
 from wsimil.logs import report_failure
 from wsimil.outputs.drawings import is_drawn
 from wsimil.outputs.results import Prediction, ResultsManifest, SlideResult
@@ -55,7 +55,7 @@ def draw_slides(
     """Draw every predicted slide. Returns the manifest with its new warnings, and the failures."""
     near = [out, manifest.find_store(out)]
     jobs, undrawn, lost = {}, {}, {}
-    coarse = score_details(out, manifest, moved, chosen)
+    coarse = score_details(detail_jobs(out, manifest, moved, chosen), chosen[Compute])
     for slide_id in (row.slide_id for row in manifest.predicted):
         try:
             result = SlideResult.require(out / slide_id)
