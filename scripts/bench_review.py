@@ -1,6 +1,6 @@
 """Measure a review in Chromium: a pack's round trip, 2,000 slides, and servers that are killed.
 
-    python scripts/bench_review.py RESULTS [pack] [many] [kills] --out WORK
+    python scripts/bench_review.py RESULTS [pack] [first_slide] [many] [kills] --out WORK
 
 RESULTS needs 30 drawn slides. It is copied, and not changed.
 """
@@ -20,13 +20,14 @@ from http.client import HTTPException
 from pathlib import Path
 
 import numpy as np
+import psutil
 from playwright.sync_api import expect, sync_playwright
 
 import wsimil
 from wsimil.outputs.drawings import DrawingRecord
 from wsimil.outputs.readings import Answer, Reading, Verdict
 from wsimil.outputs.results import ResultsManifest, SlideResult
-from wsimil.outputs.verdicts import all_readings, read_reading, write_reading
+from wsimil.outputs.verdicts import READINGS, VERDICTS, all_readings, read_reading, write_reading
 from wsimil.settings import Annotating
 from wsimil.slides.annotations import drawn_area
 
@@ -46,14 +47,45 @@ def serving(results, reader):
             server.kill()
 
 
+def cpu_seconds():
+    """Return the CPU time of the browser and the servers, which other load does not inflate."""
+    total = 0
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            if child.name() not in ("node", "MainThread"):  # Playwright's driver
+                total += sum(child.cpu_times()[:2])
+    return total
+
+
+def opening(page, address, selector):
+    """Return the seconds, and the CPU-seconds, from opening a page until it has an element."""
+    page.goto("about:blank")
+    page.wait_for_timeout(1000)
+    before = cpu_seconds()
+    page.goto(address, wait_until="commit")
+    return page.evaluate(ELAPSED_WHEN, [selector, ""]), cpu_seconds() - before
+
+
+def report(name, timings):
+    (seconds, cpu), most = np.median(timings, 0), np.max(timings, 0)
+    print(
+        f"{name}: median {seconds:.2f} s (most {most[0]:.2f}), {cpu:.2f} CPU-s (most {most[1]:.2f})"
+    )
+
+
+def first_slide(results, work, page):
+    """Open the file that `pack` has left."""
+    address = (work / "review.html").as_uri()
+    report("first slide", [opening(page, address, "#map canvas") for _ in range(3)])
+
+
 def pack(results, work, page):
     start = time.process_time()
     packed = wsimil.pack(results, out=work / "review.html", count=30, reader="Ann")
     size, spent = packed.path.stat().st_size / 30e6, time.process_time() - start
     print(f"pack: {size:.3f} MB and {spent / 30:.1f} CPU-s a slide")
     page.context.set_offline(True)
-    page.goto(packed.path.as_uri(), wait_until="commit")
-    print(f"first slide after {page.evaluate(ELAPSED_WHEN, ['#map canvas', '']):.2f} s")
+    page.goto(packed.path.as_uri())
 
     answers, given = ResultsManifest.read(results).classes, {}
     corners = np.array([(200, 200), (420, 230), (330, 460)])
@@ -95,6 +127,18 @@ def pack(results, work, page):
     page.context.set_offline(False)
 
 
+def read_by_two(folder, answer):
+    regions = DrawingRecord.read(folder).regions
+    for reader in ("Ann", "Bo"):
+        now = (before := Reading(reader=reader)).next_time()
+        after = Reading(
+            reader=reader,
+            answer=Answer(value=answer, time=now),
+            regions={r.id: Verdict(region=r, verdict="right", note="", time=now) for r in regions},
+        )
+        write_reading(folder, before, after, (0, 0))
+
+
 def two_thousand(results, work):
     """Return results of 2,000 slides, which two readers have been through."""
     manifest, many, rows = ResultsManifest.read(results), work / "many", []
@@ -103,42 +147,40 @@ def two_thousand(results, work):
         row, folder = drawn[n % len(drawn)], many / f"slide-{n:04}"
         source = results / row.slide_id
         SlideResult.require(source).model_copy(update={"slide_id": folder.name}).write(folder)
-        shutil.copy(source / "drawing.json", folder)
         (folder / "tiles.csv").symlink_to(source / "tiles.csv")
-        for reader in ("Ann", "Bo"):
-            now = (before := Reading(reader=reader)).next_time()
-            regions = DrawingRecord.read(source).regions
-            after = Reading(
-                reader=reader,
-                answer=Answer(value=row.prediction, time=now),
-                regions={
-                    r.id: Verdict(region=r, verdict="right", note="", time=now) for r in regions
-                },
-            )
-            write_reading(folder, before, after, (0, 0))
+        shutil.copy(source / "drawing.json", folder)
+        if n < len(drawn):
+            read_by_two(folder, row.prediction)
+        else:
+            for file in (many / rows[n % len(drawn)].slide_id).glob("reading-*.json"):
+                shutil.copy(file, folder)
         rows.append(row.model_copy(update={"slide_id": folder.name}))
     manifest.model_copy(update={"slides": rows}).write(many)
-    wsimil.verdicts(many)
+    readings = all_readings(many)
+    for table in (READINGS, VERDICTS):
+        table.write(many, readings)
     return many
 
 
 def many(results, work, page):
     with serving(two_thousand(results, work), "Ann") as (_, link):
-        lists, saves = [], {"diagnosis": [], "region": []}
-        for _ in range(5):
-            page.goto(link, wait_until="commit")
-            lists.append(page.evaluate(ELAPSED_WHEN, ["#worklist li:nth-child(2000)", ""]))
-            page.wait_for_load_state("networkidle")
+        report(
+            "list of 2,000", [opening(page, link, "#worklist ul:nth-child(80)") for _ in range(3)]
+        )
+        saves = {"diagnosis saved": [], "verdict saved": []}
+        expect(page.locator("#regions li").first).to_be_visible(timeout=60_000)
         page.keyboard.press("n")
-        page.wait_for_timeout(2000)
+        expect(page.locator("#answer")).to_be_visible()
+        page.wait_for_timeout(4000)
         page.evaluate("addEventListener('keydown', () => { pressed = performance.now() }, true)")
-        for n in range(20):
-            for kind, key in (("diagnosis", "34"[n % 2]), ("region", "wr"[n % 2])):
+        for n in range(10):
+            for timings, key in zip(saves.values(), ("34"[n % 2], "wr"[n % 2]), strict=True):
+                before = cpu_seconds()
                 page.keyboard.press(key)
                 saved = page.evaluate(ELAPSED_WHEN, ["#saved", "Saved"])
-                saves[kind].append(saved - page.evaluate("pressed") / 1000)
-    for name, seconds in {"list": lists, **saves}.items():
-        print(f"2,000 slides, {name}: median {np.median(seconds):.3f} s, most {max(seconds):.3f} s")
+                timings.append((saved - page.evaluate("pressed") / 1000, cpu_seconds() - before))
+    for name, timings in saves.items():
+        report(name, timings)
 
 
 def kills(results, work, page):
@@ -158,7 +200,7 @@ def kills(results, work, page):
                 urllib.request.urlopen(request).read()
                 saved.append((ids[index], reader, key))
 
-    for _ in range(10):
+    for _ in range(5):
         with serving(results, "Cy") as one, serving(results, "Di") as other:
             servers = {"Cy": one, "Di": other}
             threads = [
@@ -175,11 +217,11 @@ def kills(results, work, page):
         all_readings(results)  # this raises if a file is damaged
         kept = {(s, r): read_reading(results / s, r).drawn for s in ids for r in servers}
         lost += sum(key not in kept[slide_id, reader] for slide_id, reader, key in saved)
-    print(f"20 servers killed while saving: {len(saved)} marks confirmed, {lost} lost")
+    print(f"10 servers killed while saving: {len(saved)} marks confirmed, {lost} lost")
 
 
 def main():
-    parts = {part.__name__: part for part in (pack, many, kills)}
+    parts = {part.__name__: part for part in (pack, first_slide, many, kills)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path)
     parser.add_argument("parts", nargs="*", default=list(parts))

@@ -1,5 +1,6 @@
 """One reader's review of a results folder: what is shown, and what is saved. No HTTP is here."""
 
+import os
 from collections.abc import Callable, Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -60,6 +61,7 @@ class Review:
                 f"{folder} predicts no classes, so readers judge the prediction itself, and "
                 "cannot be blind to it. Leave out --blind."
             )
+        self._rows: dict[int, tuple[int, dict[str, Any]]] = {}
         self._opened = lru_cache(maxsize=4)(lambda row, _key: self.open(self.manifest.slides[row]))
 
     @cached_property
@@ -96,13 +98,27 @@ class Review:
 
     def worklist(self) -> list[dict[str, Any]]:
         """Return a row for each slide. Blind, they are shuffled, as ids often follow labels."""
-        rows = [self.row(index) for index in range(len(self.manifest.slides))]
+        rows = []
+        for index, row in enumerate(self.manifest.slides):
+            stamp, known = self._rows.get(index, (None, {}))
+            rows.append(known if stamp == self._stamp(row) else self.row(index))
         if self.blind:
             rows.sort(key=lambda row: self.codes[self.manifest.slides[row["index"]].slide_id])
         return rows
 
     def row(self, index: int) -> dict[str, Any]:
-        """Return a slide's row in the list."""
+        """Return a slide's row in the list, and remember it."""
+        self._rows[index] = self._stamp(self.manifest.slides[index]), self._row(index)
+        return self._rows[index][1]
+
+    def _stamp(self, row: Prediction) -> int:
+        """Files are replaced by renaming, which changes their folder's time."""
+        try:
+            return os.stat(os.path.join(self.folder, row.slide_id)).st_mtime_ns
+        except FileNotFoundError:
+            return 0
+
+    def _row(self, index: int) -> dict[str, Any]:
         row = self.manifest.slides[index]
         reading = read_reading(self.folder / row.slide_id, self.reader)
         own = {
@@ -117,8 +133,8 @@ class Review:
         if own["hidden"]:
             return own | ({"slide_id": self.codes[row.slide_id]} if self.hides_names else {})
         marked = {key for key, each in reading.regions.items() if each.verdict}
-        drawn = _drawn_regions(self.folder / row.slide_id)
-        ids = marked if drawn is None else drawn
+        drawn = DrawingRecord.read(self.folder / row.slide_id)
+        ids = {region.id for region in drawn.regions} if drawn else marked
         name, probability = self.question.probability(row)
         return {
             **own,
@@ -244,16 +260,3 @@ class Review:
         with locked(self.folder):
             table.write(self.folder, all_readings(self.folder))
         return self.folder / table.file
-
-
-def _drawn_regions(folder: Path) -> frozenset[str] | None:
-    try:
-        return _region_ids(folder, (folder / "drawing.json").stat().st_mtime_ns)
-    except FileNotFoundError:
-        return None
-
-
-@lru_cache(maxsize=100_000)
-def _region_ids(folder: Path, _changed: int) -> frozenset[str] | None:
-    drawn = DrawingRecord.read(folder)
-    return frozenset(region.id for region in drawn.regions) if drawn else None

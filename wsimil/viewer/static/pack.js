@@ -1,7 +1,12 @@
 // Where the page gets its slides and saves its answers, in a pack. See also server.js.
 // A reading has the form of `Reading` in outputs/readings.py.
 const source = (() => {
-  const bytesOf = (text) => Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
+  function bytesOf(text) {
+    const letters = atob(text), bytes = new Uint8Array(letters.length);
+    for (let at = 0; at < letters.length; at++) bytes[at] = letters.charCodeAt(at);
+    return bytes;
+  }
+
   const unzip = (text) => new Response(new Blob([bytesOf(text)]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
   let packed = [];
 
@@ -119,8 +124,7 @@ const source = (() => {
     const pictures = found.pictures
       .map((each, at) => ({ ...each, file: files[at] }))
       .filter((each) => !hidden || each.kind !== "result");
-    for (const each of pictures) each.image = make("img", "", { src: `data:image/webp;base64,${each.file}` });
-    await Promise.all(pictures.map(({ image }) => new Promise((resolve) => { image.onload = image.onerror = resolve; })));
+    await Promise.all(pictures.map(async (each) => { each.image = await createImageBitmap(new Blob([bytesOf(each.file)])); }));
     const { maps = [], regions = [], strips = [], rasters, subjects } = hidden ? {} : await unzip(result);
     const samples = pictures.filter((each) => each.kind === "sample");
     if (samples.length) strips.push({ title: "Fields across the tissue, at full resolution", tiles: samples });
@@ -141,7 +145,7 @@ const source = (() => {
   // Return a canvas of the square at (x, y) that is `span` level-0 pixels wide.
   function paint(pictures, x, y, span, smooth) {
     const canvas = make("canvas", "", { width: 256, height: 256 }), scale = 256 / span;
-    const context = Object.assign(canvas.getContext("2d"), { imageSmoothingEnabled: smooth, imageSmoothingQuality: "high" });
+    const context = Object.assign(canvas.getContext("2d"), { imageSmoothingEnabled: smooth, imageSmoothingQuality: "medium" });
     for (const { image, box: [left, top, width, height] } of pictures) {
       const across = width / image.width, down = height / image.height;
       // Whole pixels of the picture, with a margin, so that neighbouring squares meet without a seam.
@@ -158,7 +162,8 @@ const source = (() => {
   const Pictures = L.GridLayer.extend({
     createTile({ x, y, z }) {
       const span = 256 / 2 ** z;
-      return paint(this.options.pictures, x * span, y * span, span, this.options.smooth);
+      const { pictures, smooth } = this.options, wholeIsEnough = span / 256 >= pictures[0].downsample;
+      return paint(wholeIsEnough ? pictures.slice(0, 1) : pictures, x * span, y * span, span, smooth);
     },
   });
   const layer = (slide, pictures, smooth) => new Pictures({ ...ZOOMS, bounds: boundsOf(slide.bounds), pictures, smooth });

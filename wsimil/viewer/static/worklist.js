@@ -16,6 +16,7 @@ const worklist = (() => {
     "Wrong first": first((row) => row.wrong),
     "Flagged first": first((row) => row.flagged),
   };
+  const PART = 25; // the browser lays out only the parts of the list that are in view
   const items = new Map();
   let rows = [], listed = [], uncertainUpTo = 0;
 
@@ -45,7 +46,10 @@ const worklist = (() => {
       .filter((row) => SHOW[$("show").value](row) && `${row.slide_id} ${lineOf(row)}`.toLowerCase().includes(wanted))
       .sort(SORT[$("sort").value]);
     items.clear();
-    $("worklist").replaceChildren(...listed.map(itemOf));
+    $("worklist").replaceChildren();
+    for (let at = 0; at < listed.length; at += PART) {
+      $("worklist").appendChild(make("ul")).append(...listed.slice(at, at + PART).map(itemOf));
+    }
     $("none-listed").hidden = listed.length > 0;
   }
 
