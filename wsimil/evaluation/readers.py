@@ -32,8 +32,8 @@ class ReaderSummary(Record):
     """How much one reader did."""
 
     reader: str
-    answered: int
-    undecided: int
+    answers: dict[str, int]
+    """The count of each final answer."""
     changed: int
     """Blind answers that were changed after the result was shown."""
     marks: int
@@ -111,7 +111,6 @@ class Panel:
 
     def _summary(self, reader: str) -> ReaderSummary:
         own = self.by_reader[reader]
-        answered = sum(bool(reading.final) for reading in own.values())
         judged = [
             (slide, key, each.verdict)
             for slide, reading in own.items()
@@ -121,8 +120,7 @@ class Panel:
         right = [verdict == "right" for *_, verdict in judged]
         return ReaderSummary(
             reader=reader,
-            answered=answered,
-            undecided=answered - len(self._diagnoses(reader, "final")),
+            answers=Counter(reading.final for reading in own.values() if reading.final),
             changed=sum(
                 bool(r.first and r.final and r.first.value != r.final) for r in own.values()
             ),

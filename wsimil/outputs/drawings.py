@@ -7,6 +7,7 @@ from typing import Self
 
 from wsimil.files import Record, write_json
 from wsimil.outputs import keys
+from wsimil.outputs.detail import DETAIL_FILE
 from wsimil.outputs.regions import Region
 from wsimil.outputs.results import SlideResult
 from wsimil.settings import Drawing
@@ -77,7 +78,7 @@ def is_drawn(folder: Path, result: SlideResult, drawing: Drawing) -> bool:
 
 def remove_result(folder: Path) -> None:
     """Remove a slide's result and maps, so that none is taken for a newer one. Verdicts stay."""
-    for name in ("slide.json", "tiles.csv"):
+    for name in ("slide.json", "tiles.csv", DETAIL_FILE):
         (folder / name).unlink(missing_ok=True)
     remove_drawings(folder)
 

@@ -1,5 +1,6 @@
 """One reader's review of a results folder: what is shown, and what is saved. No HTTP is here."""
 
+import os
 from collections.abc import Callable, Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 from pydantic import ConfigDict, Field
 
 from wsimil import limits
-from wsimil.errors import SlideError, WsimilError
+from wsimil.errors import InputError, SlideError, WsimilError
 from wsimil.files import Record
 from wsimil.heatmaps.locate import open_located
 from wsimil.outputs.drawings import DrawingRecord
@@ -55,6 +56,12 @@ class Review:
         self.folder, self._moved, self.reader, self.blind = folder, moved, reader, blind
         self.manifest = ResultsManifest.read(folder)
         self.question = Question(self.manifest)
+        if blind and not self.question.diagnoses:
+            raise InputError(
+                f"{folder} predicts no classes, so readers judge the prediction itself, and "
+                "cannot be blind to it. Leave out --blind."
+            )
+        self._rows: dict[int, tuple[int, dict[str, Any]]] = {}
         self._opened = lru_cache(maxsize=4)(lambda row, _key: self.open(self.manifest.slides[row]))
 
     @cached_property
@@ -73,8 +80,10 @@ class Review:
         return {
             "reader": self.reader,
             "blind": self.blind,
+            "question": self.question.wording,
             "answers": self.question.answers,
             "drawable": self.question.drawable,
+            "map": self.manifest.drawing.map,
             "most_points": limits.OUTLINE_POINTS,
         }
 
@@ -84,18 +93,32 @@ class Review:
             "headline": self.question.headline(row),
             "certainty": self.question.certainty(row),
             "wrong": self.question.is_wrong(row),
-            "label": row.label,
+            "label": self.question.label(row),
         }
 
     def worklist(self) -> list[dict[str, Any]]:
         """Return a row for each slide. Blind, they are shuffled, as ids often follow labels."""
-        rows = [self.row(index) for index in range(len(self.manifest.slides))]
+        rows = []
+        for index, row in enumerate(self.manifest.slides):
+            stamp, known = self._rows.get(index, (None, {}))
+            rows.append(known if stamp == self._stamp(row) else self.row(index))
         if self.blind:
             rows.sort(key=lambda row: self.codes[self.manifest.slides[row["index"]].slide_id])
         return rows
 
     def row(self, index: int) -> dict[str, Any]:
-        """Return a slide's row in the list."""
+        """Return a slide's row in the list, and remember it."""
+        self._rows[index] = self._stamp(self.manifest.slides[index]), self._row(index)
+        return self._rows[index][1]
+
+    def _stamp(self, row: Prediction) -> int:
+        """Files are replaced by renaming, which changes their folder's time."""
+        try:
+            return os.stat(os.path.join(self.folder, row.slide_id)).st_mtime_ns
+        except FileNotFoundError:
+            return 0
+
+    def _row(self, index: int) -> dict[str, Any]:
         row = self.manifest.slides[index]
         reading = read_reading(self.folder / row.slide_id, self.reader)
         own = {
@@ -110,8 +133,8 @@ class Review:
         if own["hidden"]:
             return own | ({"slide_id": self.codes[row.slide_id]} if self.hides_names else {})
         marked = {key for key, each in reading.regions.items() if each.verdict}
-        ids = _drawn_regions(self.folder / row.slide_id)
-        ids = marked if ids is None else ids
+        drawn = DrawingRecord.read(self.folder / row.slide_id)
+        ids = {region.id for region in drawn.regions} if drawn else marked
         name, probability = self.question.probability(row)
         return {
             **own,
@@ -155,7 +178,7 @@ class Review:
         return OpenResult(
             folder=folder,
             result=result,
-            tiles=read_placed_tiles(folder, result),
+            tiles=read_placed_tiles(folder, result, self.manifest.drawing),
             slide=slide,
             name=self.manifest.drawing.show_class or result.explained_output,
         )
@@ -237,16 +260,3 @@ class Review:
         with locked(self.folder):
             table.write(self.folder, all_readings(self.folder))
         return self.folder / table.file
-
-
-def _drawn_regions(folder: Path) -> frozenset[str] | None:
-    try:
-        return _region_ids(folder, (folder / "drawing.json").stat().st_mtime_ns)
-    except FileNotFoundError:
-        return None
-
-
-@lru_cache(maxsize=100_000)
-def _region_ids(folder: Path, _changed: int) -> frozenset[str] | None:
-    drawn = DrawingRecord.read(folder)
-    return frozenset(region.id for region in drawn.regions) if drawn else None
