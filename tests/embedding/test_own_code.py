@@ -1,8 +1,11 @@
 """Encoders that come with their own code: a lab's factory, and CONCH's package."""
 
+import importlib
 import json
 import shutil
+import site
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -10,17 +13,25 @@ import torch
 from safetensors.torch import save_file
 
 import wsimil
-from tests import lab_encoder
 from tests.making import QUICK
 from wsimil import InputError
 from wsimil.embedding.encoder import load_encoder
 from wsimil.store.store import Store
 
-FACTORY = "tests.lab_encoder:build"
+FACTORY = "lab_encoder:build"
 
 
 @pytest.fixture(scope="module")
-def own_study(cohort, client, tmp_path_factory):
+def lab_encoder(client):
+    """The lab's module, installed here and on the worker."""
+    folder = str(Path(__file__).parents[1] / "lab")
+    site.addsitedir(folder)
+    client.run(site.addsitedir, folder)
+    return importlib.import_module("lab_encoder")
+
+
+@pytest.fixture(scope="module")
+def own_study(lab_encoder, cohort, client, tmp_path_factory):
     """Naming a factory is enough to run it."""
     out = tmp_path_factory.mktemp("own")
     here = {"client": client, "engine": "torch", "precision": "fp32"}
@@ -30,7 +41,7 @@ def own_study(cohort, client, tmp_path_factory):
     return out, here
 
 
-def test_the_features_are_the_networks_own():
+def test_the_features_are_the_networks_own(lab_encoder):
     encoder, spec = load_encoder(FACTORY, None, None, trusted=True)
     tiles = encoder.probe()
     expected = lab_encoder.build()((tiles / 255 - 0.5) / 0.25).mean((2, 3))
@@ -61,7 +72,9 @@ def test_a_file_cannot_hide_its_code_or_trust_itself(study, slides, client, tmp_
     assert "lab_unasked" not in sys.modules
 
 
-def test_changed_code_is_noticed_under_the_same_weights(own_study, slides, tmp_path, monkeypatch):
+def test_changed_code_is_noticed_under_the_same_weights(
+    lab_encoder, own_study, slides, tmp_path, monkeypatch
+):
     (out, here), network = own_study, lab_encoder.build()
     network[1] = torch.nn.Tanh()
     monkeypatch.setattr(lab_encoder, "build", lambda: network)
@@ -71,11 +84,11 @@ def test_changed_code_is_noticed_under_the_same_weights(own_study, slides, tmp_p
         wsimil.predict(out / "model", slides, out=tmp_path / "results", trust_code=True, **here)
 
 
-def test_random_weights_are_refused_and_a_file_can_give_them(own_study, tmp_path):
+def test_random_weights_are_refused_and_a_file_can_give_them(lab_encoder, own_study, tmp_path):
     with pytest.raises(InputError, match="some are random"):
-        wsimil.fetch(encoder="tests.lab_encoder:untrained")
+        wsimil.fetch(encoder="lab_encoder:untrained")
     save_file(lab_encoder.build().state_dict(), file := tmp_path / "w.safetensors")
-    (name,) = wsimil.fetch(encoder="tests.lab_encoder:untrained", weights=file)
+    (name,) = wsimil.fetch(encoder="lab_encoder:untrained", weights=file)
     assert name[-8:] == Store(own_study[0] / "store").encoder(()).name[-8:]
 
 

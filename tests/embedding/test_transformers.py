@@ -111,10 +111,10 @@ def test_a_processor_that_cannot_be_reproduced_is_refused(models, library, tmp_p
 def test_a_repositorys_code_runs_only_with_the_flag(models, tmp_path, monkeypatch):
     monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path))
     monkeypatch.setattr(sys, "path", list(sys.path))
-    folder, ran = shutil.copytree(models["dinov2"][0], tmp_path / "model"), tmp_path / "ran"
+    folder, ran = shutil.copytree(models["resnet"][0], tmp_path / "model"), tmp_path / "ran"
     (folder / "own.py").write_text(
-        f"from transformers import Dinov2Model\nopen({str(ran)!r}, 'w').close()\n"
-        "class Own(Dinov2Model):\n    pass\n"
+        f"from transformers import ResNetModel\nopen({str(ran)!r}, 'w').close()\n"
+        "class Own(ResNetModel):\n    pass\n"
     )
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | {"auto_map": {"AutoModel": "own.Own"}}))

@@ -1,5 +1,6 @@
 """Olympus VSI, and the Zeiss CZIs that OpenSlide refuses, through the optional fastslide."""
 
+import struct
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,10 @@ from wsimil.slides.resolution import StatedResolution
 from wsimil.slides.scene_reader import SceneReader, opening
 from wsimil.slides.scenes import Raster, Scene, why_not_colour
 from wsimil.slides.source import companion_folder
+from wsimil.slides.tiff import COPY_AGAIN
 
 _CHUNK_PX = 1024
+_SEGMENT = struct.Struct("<16sqq")
 
 
 class FastSlideReader(SceneReader):
@@ -51,8 +54,29 @@ class FastSlideReader(SceneReader):
         super().close()
         self._slide.close()
 
+    def require_whole(self) -> None:
+        """fastslide gives blank pixels for what is missing from a CZI."""
+        if self.path.suffix.lower() == ".czi" and _is_cut(self.path):
+            raise SlideError(f"{self.path.name} ends before its last tile. {COPY_AGAIN}")
+        super().require_whole()
+
     def icc_profile(self) -> bytes | None:
         return self._slide.icc_profile or None
+
+
+def _is_cut(czi: Path) -> bool:
+    """Follow a CZI's segments, each of which states its length, to the end of the file."""
+    size, position = czi.stat().st_size, 0
+    with czi.open("rb", buffering=0) as file:
+        while position + _SEGMENT.size <= size:
+            file.seek(position)
+            kind, allocated, used = _SEGMENT.unpack(file.read(_SEGMENT.size))
+            if not kind.startswith((b"ZISRAW", b"DELETED")) or allocated < 0:
+                return False
+            if position + _SEGMENT.size + used > size:
+                return True
+            position += _SEGMENT.size + allocated
+    return False
 
 
 def _load(image: Any, level: int, row: int, column: int) -> Pixels:

@@ -4,7 +4,7 @@ import itertools
 import math
 import posixpath
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -19,6 +19,7 @@ from wsimil.slides.ome import micrometres, rgb_order
 from wsimil.slides.resolution import StatedResolution
 from wsimil.slides.scene_reader import SceneReader, opening
 from wsimil.slides.scenes import Raster, Scene, why_not_colour
+from wsimil.slides.tiff import COPY_AGAIN
 
 _LEAST_CHUNK_PX = 512
 """Smaller chunks are read several at a time, since each call costs a millisecond."""
@@ -44,12 +45,19 @@ class ZarrReader(SceneReader):
                     f"{path.name} is a Zarr without an OME image or a series of them. "
                     "Give the folder of one image, which has `multiscales` in its attributes."
                 )
-            super().__init__(path, [_scene(image) for image in images])
+            scenes = {_scene(image): image for image in images}
+            super().__init__(path, list(scenes))
+            self._smallest = {s.rasters[0]: _arrays(image)[-1] for s, image in scenes.items()}
             self._open = stack.pop_all()
 
     def close(self) -> None:
         super().close()
         self._open.close()
+
+    def require_whole(self) -> None:
+        super().require_whole()
+        if not all(self._smallest[scan.rasters[0]].nchunks_initialized for scan in self.scans):
+            raise SlideError(f"{self.path.name} has no pixels in its smallest level. {COPY_AGAIN}")
 
 
 def _root_in_zip(path: Path) -> str:
@@ -75,10 +83,14 @@ def _images(root: Any) -> list[Any]:
     return [root[name] for name in names]
 
 
+def _arrays(group: Any) -> list[Any]:
+    return [group[each["path"]] for each in _attributes(group)["multiscales"][0]["datasets"]]
+
+
 def _scene(group: Any) -> Scene:
     attributes = _attributes(group)
     image = attributes["multiscales"][0]
-    arrays = [group[dataset["path"]] for dataset in image["datasets"]]
+    arrays = _arrays(group)
     axes = [a if isinstance(a, dict) else {"name": a} for a in image.get("axes", "tczyx")]
     names = ["c" if axis.get("type") == "channel" else axis["name"].lower() for axis in axes]
     sizes = dict(zip(names, arrays[0].shape, strict=True))
@@ -146,20 +158,19 @@ class _Pyramid:
                     continue
                 empty = [bool((part[..., channel] == fill).all()) for channel in range(3)]
                 box = np.add((0, 0, *part.shape[1::-1]), (x + left, y + top) * 2)
-                if any(empty) and _shows_something(
-                    self._elsewhere(level, box) if all(empty) else part, fill
-                ):
+                evidence = self._elsewhere(level, box) if all(empty) else [part]
+                if any(empty) and any(_shows_something(each, fill) for each in evidence):
                     raise ValueError("a chunk is missing")
                 if all(empty):
                     part[:] = 255
         return pixels
 
-    def _elsewhere(self, level: int, box: Any) -> Pixels:
-        """Return the inside of the same area in a neighbouring level."""
-        other = level + 1 if level + 1 < len(self._arrays) else max(0, level - 1)
-        scale = np.divide(*(self._xy(self._arrays[each].shape) for each in (other, level)))
-        inside = (box * np.tile(scale, 2)).astype(int) + np.array([2, 2, -2, -2])
-        return self._read(other, inside.clip(0).tolist())
+    def _elsewhere(self, level: int, box: Any) -> Iterator[Pixels]:
+        """Yield the inside of the same area in the coarser levels, or else in the next finer."""
+        for other in range(level + 1, len(self._arrays)) or [max(0, level - 1)]:
+            scale = np.divide(*(self._xy(self._arrays[each].shape) for each in (other, level)))
+            inside = (box * np.tile(scale, 2)).astype(int) + np.array([2, 2, -2, -2])
+            yield self._read(other, inside.clip(0).tolist())
 
 
 def _shows_something(pixels: Pixels, fill: int) -> bool:

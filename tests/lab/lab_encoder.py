@@ -1,4 +1,4 @@
-"""A lab's own encoder, as `--encoder tests.lab_encoder:build` imports it."""
+"""A lab's own encoder, as `--encoder lab_encoder:build` imports it."""
 
 import torch
 from torch import nn
