@@ -3,22 +3,17 @@
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
-from wsimil.arrays import Floats
 from wsimil.cohort.cohort import name_of
 from wsimil.errors import InputError, suggestion
 from wsimil.files import write_jpeg
-from wsimil.geometry import Box, Frame
-from wsimil.heatmaps import overlay, pyramid, qupath
+from wsimil.heatmaps import overlay, pyramid, qupath, strongest
 from wsimil.heatmaps.maps import Map
 from wsimil.heatmaps.regions import find_regions
 from wsimil.outputs import keys
 from wsimil.outputs.drawings import MAP_FILES, DrawingRecord, asap_files
 from wsimil.outputs.regions import REGION_COLUMNS, region_feature, region_row, write_features
 from wsimil.outputs.results import SlideResult
-from wsimil.outputs.tiles import PlacedTiles, read_placed_tiles
+from wsimil.outputs.tiles import read_placed_tiles
 from wsimil.settings import Drawing
 from wsimil.slides.picture import read_picture
 from wsimil.slides.reader import SlideReader
@@ -27,7 +22,6 @@ from wsimil.tables import write_csv
 _MAPS = ("score", "evidence", "attention")
 _STRONGEST = 3
 _PREVIEW_PX = 640
-_LARGEST_TILE_PX = 1024
 
 
 def checked_drawing(drawing: Drawing, outputs: list[str]) -> Drawing:
@@ -38,7 +32,8 @@ def checked_drawing(drawing: Drawing, outputs: list[str]) -> Drawing:
             f"'{drawing.map}'.{suggestion(drawing.map, _MAPS)}"
         )
     name = drawing.show_class and name_of(drawing.show_class, outputs, "--show-class")
-    return drawing.model_copy(update={"show_class": name})
+    kind = "evidence" if len(outputs) == 1 and "map" not in drawing.given() else drawing.map
+    return drawing.model_copy(update={"show_class": name, "map": kind})
 
 
 def draw(
@@ -53,27 +48,31 @@ def draw(
     tiles = read_placed_tiles(folder, result)
     name = drawing.show_class or result.explained_output
     shown = Map.of(tiles.columns, drawing.map, name)
-    regions = find_regions(tiles, name, predicted=result.prediction == name)
+    regions = find_regions(tiles, name, predicted=result.supports(name))
     origin = tiles.plane.origin(drawing)
 
     # The slide is read first, so that the old drawings stay whole if it cannot be.
-    page, jpegs = None, {}
+    page, jpegs, examples = None, {}, []
     if slide:
         frame = overlay.frame_for(tiles.plane.scanned, slide.downsamples)
         tissue = read_picture(slide, frame, tick)[0]
         picture = overlay.blend(
             tissue, frame=frame, tiles=tiles, shown=shown, regions=regions, drawing=drawing
         )
-        p = f"p({name}) = {result.probabilities[result.classes.index(name)]:.2f}"
-        caption = f"{result.slide_id}: predicted {result.prediction}, {p}. For research only."
+        caption = f"{result.slide_id}: {_in_words(result, name)}. For research only."
         page = overlay.with_legend(
             picture, frame=frame, shown=shown, mpp=tiles.plane.mpp, caption=caption
         )
         picture.thumbnail((_PREVIEW_PX, _PREVIEW_PX))
         jpegs["preview.jpg"] = picture
         for side, sign in (("for", 1), ("against", -1)):
-            if strip := _strongest_tiles(slide, tiles, sign * tiles.columns[f"evidence_{name}"]):
-                jpegs[f"{side}.jpg"] = strip
+            evidence = sign * tiles.columns[f"evidence_{name}"]
+            if rows := strongest.strongest_rows(evidence, _STRONGEST):
+                jpegs[f"{side}.jpg"] = strongest.strip(slide, tiles, rows)
+        if examples := strongest.find_examples(
+            tiles, list(filter(result.supports, result.classes))
+        ):
+            jpegs["examples.jpg"] = strongest.example_strip(slide, tiles, examples)
 
     (folder / "drawing.json").unlink(missing_ok=True)
     qupath.write_tiles(folder / "tiles.geojson", tiles, shown, origin)
@@ -95,19 +94,13 @@ def draw(
         origin=origin,
         regions=regions,
         files=[*MAP_FILES, *for_asap],
+        examples=examples,
     )
     record.write(folder, pictures=["overlay.png", *jpegs] if page else [])
 
 
-def _strongest_tiles(
-    slide: SlideReader, tiles: PlacedTiles, evidence: Floats
-) -> Image.Image | None:
-    """Return the tiles with the most positive evidence, side by side, at full resolution."""
-    rows = [row for row in np.argsort(-evidence, kind="stable")[:_STRONGEST] if evidence[row] > 0]
-    pictures = []
-    for x, y in tiles.coords[rows].tolist():
-        frame = Frame.fitting(Box(x, y, tiles.edge, tiles.edge), _LARGEST_TILE_PX)
-        pictures.append(
-            np.pad(read_picture(slide, frame)[0], ((0, 0), (0, 6), (0, 0)), constant_values=255)
-        )
-    return Image.fromarray(np.hstack(pictures)) if pictures else None
+def _in_words(result: SlideResult, name: str) -> str:
+    value = result.probabilities[result.classes.index(name)]
+    if len(result.classes) == 1:
+        return f"predicted {name} {value:.4g}"
+    return f"predicted {result.prediction}, p({name}) = {value:.2f}"

@@ -12,9 +12,22 @@ from wsimil.outputs.results import SlideResult
 from wsimil.settings import Drawing
 
 MAP_FILES = ("tiles.geojson", "regions.geojson", "regions.csv", "heatmap.tif")
-PICTURES = ("overlay.png", "preview.jpg", "for.jpg", "against.jpg")
+PICTURES = ("overlay.png", "preview.jpg", "for.jpg", "against.jpg", "examples.jpg")
 """These show tissue, so they cannot be drawn again without the slide."""
+EXAMPLE_PX = 256
+"""The edge of each tile in `examples.jpg`."""
 _EARLIER = "earlier"
+
+
+class Example(Record):
+    """A slide's strongest tile for a class or a concept, for the report's galleries."""
+
+    of: str
+    concept: bool
+    row: int
+    """In `tiles.csv`."""
+    strength: float
+    """Comparable between slides: a class's score, or a concept's attention over its mean."""
 
 
 class DrawingRecord(Record):
@@ -27,6 +40,8 @@ class DrawingRecord(Record):
     origin: tuple[int, int]
     regions: list[Region]
     files: list[str]
+    examples: list[Example] = []
+    """The tiles in `examples.jpg`, from left to right."""
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:
@@ -61,11 +76,15 @@ def is_drawn(folder: Path, result: SlideResult, drawing: Drawing) -> bool:
 
 
 def remove_result(folder: Path) -> None:
-    """Remove a slide's result and maps, so that none is taken for a newer one. Verdicts stay.
+    """Remove a slide's result and maps, so that none is taken for a newer one. Verdicts stay."""
+    for name in ("slide.json", "tiles.csv"):
+        (folder / name).unlink(missing_ok=True)
+    remove_drawings(folder)
 
-    The pictures move to `earlier/` until new ones are drawn, since the slide may be gone.
-    """
-    for name in ("slide.json", "tiles.csv", "drawing.json", *MAP_FILES, *asap_files(folder)):
+
+def remove_drawings(folder: Path) -> None:
+    """Remove a slide's maps. Its pictures move to `earlier/`, since the slide may be gone."""
+    for name in ("drawing.json", *MAP_FILES, *asap_files(folder)):
         (folder / name).unlink(missing_ok=True)
     for picture in (folder / name for name in PICTURES):
         if picture.exists():

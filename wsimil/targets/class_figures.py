@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsimil.arrays import Floats
-from wsimil.targets.scored import Labels, Scored
+from wsimil.targets.scored import Flags, Labels, Scored
 
 _BINS = 10
 
@@ -20,13 +20,13 @@ def predicted(probabilities: Floats, thresholds: Floats) -> Labels:
 def comparable_probabilities(scored: Scored) -> Floats:
     """Return probabilities that can be ranked across folds.
 
-    A fold's threshold is the prior that it was calibrated with. A fold whose test cases are mostly
+    Each fold was calibrated with a prior of its own. A fold whose test cases are mostly
     positive was trained mostly on negatives, so pooling raw probabilities ranks pure noise well
     below 0.5. By Bayes' rule, this gives all folds the same prior.
     """
-    if (scored.thresholds == scored.thresholds[0]).all():
+    if (scored.priors == scored.priors[0]).all():
         return scored.values
-    rescaled = scored.values * scored.thresholds.mean(0) / scored.thresholds
+    rescaled = scored.values * scored.priors.mean(0) / scored.priors
     # Rounding keeps ties, such as those of a baseline that can only predict its prior.
     return np.asarray(rescaled / rescaled.sum(1, keepdims=True)).round(12)
 
@@ -36,24 +36,41 @@ def evaluated_classes(scored: Scored) -> list[int]:
     return [1] if scored.values.shape[1] == 2 else sorted(set(scored.labels.tolist()))
 
 
-def figures(scored: Scored, weights: Floats) -> dict[str, Floats]:
-    """Return each metric for each row of `weights`. Several classes are averaged, one vs rest."""
+def figures(scored: Scored, weights: Floats, only: int | None = None) -> dict[str, Floats]:
+    """Return each metric for each row of `weights`.
+
+    Each class is taken against the rest. The result is their mean, or the metrics of `only` one.
+    """
 
     def rate(hit: NDArray[np.bool_], among: NDArray[np.bool_]) -> Floats:
         return np.asarray((weights @ (hit & among)) / (weights @ among))
 
-    labels, classes = scored.labels, evaluated_classes(scored)
+    labels, classes = scored.labels, evaluated_classes(scored) if only is None else [only]
     chosen, scores = predicted(scored.values, scored.thresholds), comparable_probabilities(scored)
     with np.errstate(invalid="ignore", divide="ignore"):
         auc, precision = np.mean([_ranking(scores[:, c], labels == c, weights) for c in classes], 0)
         recalls = [rate(chosen == c, labels == c) for c in np.unique(labels)]
+        if only is not None:
+            recalls = [rate(chosen == only, labels == only), rate(chosen != only, labels != only)]
         return {
             "auc": auc,
             "average_precision": precision,
             "balanced_accuracy": np.mean(recalls, 0) if len(recalls) > 1 else auc,
             "sensitivity": np.mean([rate(chosen == c, labels == c) for c in classes], 0),
             "specificity": np.mean([rate(chosen != c, labels != c) for c in classes], 0),
+            "ppv": np.mean([rate(labels == c, chosen == c) for c in classes], 0),
+            "npv": np.mean([rate(labels != c, chosen != c) for c in classes], 0),
         }
+
+
+def proportions(scored: Scored, only: int | None = None) -> dict[str, Flags | None]:
+    """Return the cases that each proportion is taken of, or None for a mean over classes."""
+    classes = evaluated_classes(scored) if only is None else [only]
+    labelled = scored.labels == classes[0]
+    chosen = predicted(scored.values, scored.thresholds) == classes[0]
+    among = {"sensitivity": labelled, "specificity": ~labelled, "ppv": chosen, "npv": ~chosen}
+    own = {name: cases if len(classes) == 1 else None for name, cases in among.items()}
+    return own | {"balanced_accuracy": None}
 
 
 def _ranking(score: Floats, positive: NDArray[np.bool_], weights: Floats) -> tuple[Floats, Floats]:
