@@ -37,7 +37,8 @@ def own_study(lab_encoder, cohort, client, tmp_path_factory):
     here = {"client": client, "engine": "torch", "precision": "fp32"}
     assert not wsimil.embed(cohort / "slides", out=out / "store", encoder=FACTORY, **here).failed
     quick = QUICK | {"model": "attnet", "folds": 2, "epochs": 1, "client": client}
-    wsimil.train(out / "store", labels=cohort / "labels.csv", out=out / "model", **quick)
+    labels = cohort / "labels.csv"
+    wsimil.train(out / "store", labels=labels, out=out / "model", trust_code=True, **quick)
     return out, here
 
 

@@ -33,7 +33,7 @@ def truth(cohort, encoder, tmp_path):
 def test_a_model_of_declared_features_predicts_from_slides(clam, truth, study, cohort, client):
     store = wsimil.import_features(clam, **truth).path
     assert Store(store).encoders() == Store(study.path / "store").encoders()
-    quick = QUICK | {"model": "attnet", "folds": 2, "epochs": 2, "client": client}
+    quick = QUICK | {"model": "attnet", "folds": 2, "epochs": 1, "client": client}
     model = wsimil.train(store, labels=cohort / "labels.csv", out=store.parent / "model", **quick)
     assert "Another tool cut tissue into 128 px tiles" in model.report.read_text(encoding="utf-8")
     from_store, from_slide = (

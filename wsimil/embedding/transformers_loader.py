@@ -82,7 +82,7 @@ def _config(place: str) -> dict[str, Any]:
 def load_transformers(source: str, place: str, preset: Preset | None, *, trusted: bool) -> Network:
     """Load from `place`. Its own code runs only if `trusted`."""
     library = import_extra("transformers", extra="transformers", needed_by=source)
-    code = f"the Python code in {place}" if "auto_map" in _config(place) else None
+    code = f"the Python code of {Path(place).name}" if "auto_map" in _config(place) else None
     if code:
         require_trust(code, needed_by=f"The encoder {source}", trusted=trusted)
     load = partial(_from_cache_first, place=place, trust_remote_code=bool(code))
@@ -166,8 +166,14 @@ def _as_processor_does(processor: Any, preset: Preset, source: str) -> Preset:
             for interpolation in ("bilinear", "bicubic"):
                 ours = cropped(resized(tile, px, interpolation), px - edge)
                 if (ours - wanted).abs().mean() < _MOST_ERROR:
-                    found = {"input_px": px, "interpolation": interpolation, "crop_px": px - edge}
-                    return replace(preset, mean=(*mean.tolist(),), std=(*std.tolist(),), **found)  # type: ignore[arg-type]
+                    return replace(
+                        preset,
+                        mean=tuple(mean.tolist()),
+                        std=tuple(std.tolist()),
+                        input_px=px,
+                        interpolation=interpolation,
+                        crop_px=px - edge,
+                    )
     raise InputError(
         f"The image processor of {source} does more than resize, crop and normalise. "
         "Wrap the model in a function of your own, and give --encoder package.module:factory."

@@ -43,13 +43,21 @@ def _open_zarr(path: Path) -> SlideReader:
     return ZarrReader(path)
 
 
+_OPENSLIDE_SUFFIXES = (
+    ".svs",
+    ".ndpi",
+    ".mrxs",
+    ".scn",
+    ".bif",
+    ".vms",
+    ".vmu",
+    ".svslide",
+    ".dcm",
+    ".avs",
+)
 FORMATS = (
     Format(suffixes=(".tif", ".tiff", ".btf", ".tf2", ".tf8"), open=_open_by_content),
-    Format(
-        suffixes=(".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".avs"),
-        open=OpenSlideReader,
-    ),
-    Format(suffixes=(".dcm",), open=OpenSlideReader),
+    Format(suffixes=_OPENSLIDE_SUFFIXES, open=OpenSlideReader),
     Format(suffixes=(".czi",), open=_open_czi),
     Format(suffixes=(".vsi",), open=FastSlideReader),
     Format(suffixes=(".zarr", ".zarr.zip", ".ozx"), open=_open_zarr),

@@ -141,7 +141,8 @@ class SceneReader(SlideReader):
             rows, columns = target.shape[:2]
             band = np.full((round(rows * factor), round(columns * factor), 3), 255, np.uint8)
             self._paste(raster, (round(left * factor), round(top * factor)), band)
-            target[:] = Image.fromarray(band).resize((columns, rows), Image.Resampling.BOX)
+            small = Image.fromarray(band).resize((columns, rows), Image.Resampling.BOX)
+            target[:] = np.asarray(small)
 
 
 def _decode(file: str, raster: Raster, row: int, column: int) -> Pixels | None:
@@ -173,4 +174,4 @@ def _lay(part: Pixels, target: Pixels) -> None:
     else:
         laid, layer = Image.fromarray(target), Image.fromarray(part)
         laid.paste(layer, mask=layer)
-        target[:] = laid
+        target[:] = np.asarray(laid)

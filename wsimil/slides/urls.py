@@ -19,6 +19,6 @@ def is_http(url: str) -> bool:
 
 
 def without_secrets(text: str) -> str:
-    """Return a URL, or text with URLs in it, without their queries, fragments and passwords."""
+    """Return a URL without its query, fragment and password. Other text stays as it is."""
     text = re.sub(r"(://)[^/\s?#]*@", r"\1", text)
-    return re.sub(r"(https?:/[^?#\n]*)[?#]\S*", r"\1", text, flags=re.IGNORECASE)
+    return re.sub(r"(https?:/[^?#]*)[?#].*", r"\1", text, flags=re.IGNORECASE | re.DOTALL)

@@ -168,7 +168,9 @@ class _Pyramid:
     def _elsewhere(self, level: int, box: Any) -> Iterator[Pixels]:
         """Yield the inside of the same area in the coarser levels, or else in the next finer."""
         for other in range(level + 1, len(self._arrays)) or [max(0, level - 1)]:
-            scale = np.divide(*(self._xy(self._arrays[each].shape) for each in (other, level)))
+            scale = np.divide(
+                self._xy(self._arrays[other].shape), self._xy(self._arrays[level].shape)
+            )
             inside = (box * np.tile(scale, 2)).astype(int) + np.array([2, 2, -2, -2])
             yield self._read(other, inside.clip(0).tolist())
 
