@@ -227,6 +227,11 @@ class _Weights(TypedDict, total=False):
     """Take the encoder's weights from this file."""
 
 
+class _LocalEncoder(TypedDict, total=False):
+    encoder: PathLike | Sequence[PathLike] | None
+    """The folder of a shared model's encoder, if it was a local one."""
+
+
 class _Deciding(TypedDict, total=False):
     threshold: float | None
     """Predict the positive class, or high risk, above this. Default: the model's."""
@@ -350,6 +355,7 @@ class PredictKeywords(
     _Updating,
     _Annotating,
     _Colouring,
+    _LocalEncoder,
     _Inference,
     _Labelling,
     _Deciding,

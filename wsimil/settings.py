@@ -179,6 +179,12 @@ class Inference(Weights):
     )
 
 
+class LocalEncoder(Group):
+    """Encoder"""
+
+    encoder: Names = _setting((), "The folder of a shared model's encoder, if it was a local one.")
+
+
 class Colouring(Group):
     """Colour (remembered for each slide)"""
 
@@ -395,6 +401,7 @@ PREDICT: Groups = (
     Updating,
     Annotating,
     Colouring,
+    LocalEncoder,
     Inference,
     Labelling,
     Deciding,
@@ -403,7 +410,9 @@ PREDICT: Groups = (
     Compute,
 )
 RUN: Groups = tuple(
-    group for group in dict.fromkeys(EMBED + TRAIN + PREDICT) if group not in (Sharing, Deciding)
+    group
+    for group in dict.fromkeys(EMBED + TRAIN + PREDICT)
+    if group not in (Sharing, Deciding, LocalEncoder)
 )
 CHECK = (Tiling, Tissue, Resolution, Labelling, Endpoint, Splitting, Compute)
 HEATMAP = (Drawing, Compute)
@@ -431,9 +440,9 @@ COMMANDS: dict[str, Groups] = {
     "tile": TILE,
     "train": TRAIN,
 }
-CONFIG_KEYS = {name for group in EMBED + PREDICT + RUN + IMPORT for name in group.model_fields} - {
-    "client"
-}
+CONFIG_KEYS = {
+    name for groups in COMMANDS.values() for group in groups for name in group.model_fields
+} - {"client"}
 
 _G = TypeVar("_G", bound=Group)
 _F = TypeVar("_F", bound=Callable[..., object])

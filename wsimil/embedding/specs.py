@@ -11,7 +11,7 @@ from wsimil.embedding.presets import find_preset
 from wsimil.errors import InputError
 from wsimil.files import digest, write_text
 from wsimil.recipe import EncoderSpec, Recipe, TrustedEncoder
-from wsimil.settings import DEFAULT_ENCODER, Encoding, Settings, Trust, Weights
+from wsimil.settings import DEFAULT_ENCODER, Encoding, LocalEncoder, Settings, Trust, Weights
 from wsimil.store.store import Store
 from wsimil.user_code import is_reference, require_trust
 
@@ -125,7 +125,7 @@ def _as_stored(found: EncoderSpec, stored: dict[str, EncoderSpec]) -> EncoderSpe
 def encoder_of(recipe: Recipe, chosen: Settings, out: Path) -> EncoderSpec:
     """Return the encoder that a model was trained with, to fill the store `out` with it."""
     spec, weights, trusted = recipe.encoder, chosen[Weights].weights, chosen[Trust].trust_code
-    if not (spec.digest and spec.source and recipe.tiling):
+    if not (spec.digest and recipe.tiling):
         raise InputError(
             "This model was trained on imported features of an unknown encoder. Get the new "
             "slides' features from the same tool, `wsimil import` them, and give that store. "
@@ -136,7 +136,12 @@ def encoder_of(recipe: Recipe, chosen: Settings, out: Path) -> EncoderSpec:
     elif not weights and spec.name in _stored_encoders(out):
         return spec
     weights = weights or (Path(spec.weights) if spec.weights else None)
-    found = identify(spec.source, weights, spec.stage, trusted=trusted, like=spec)
+    if not (source := spec.source or next(iter(chosen[LocalEncoder].encoder), None)):
+        raise InputError(
+            f"This model was shared without the path of its encoder, {spec.name}. Get that folder "
+            "from the model's authors, and give it with --encoder."
+        )
+    found = identify(source, weights, spec.stage, trusted=trusted, like=spec)
     if differences := recipe.incompatibilities(None, found):
         raise InputError(
             f"The weights here give {differences[0]}. Give the model's with --weights."

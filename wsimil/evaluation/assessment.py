@@ -118,7 +118,8 @@ def performance_warnings(
         message = (
             f"Site predicts the label: the {headline_title(target)} of site alone is "
             f"{site.value:.2f}. A model can exploit a hospital's stain or scanner. Only folds "
-            "grouped by site (--group-by site), or slides from new sites, show what holds elsewhere."
+            "grouped by site (--group-by site), or slides from new sites, show what holds "
+            "elsewhere."
         )
         found.append(warning(WarningKind.SITE_PREDICTS_LABEL, message))
     return found + target.warnings(scored, performance.slides)

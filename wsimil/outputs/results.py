@@ -22,7 +22,8 @@ from wsimil.warning import WarningKind, WarningRecord
 
 RESERVED_IDS = (
     *("results.json", "predictions.csv", "patients.csv", "metrics.json", "report.html"),
-    *("verdicts.csv", "evaluation.json", "evaluation.csv", "store", "logs", "charts"),
+    *("verdicts.csv", "readings.csv", "evaluation.json", "evaluation.csv"),
+    *("store", "logs", "charts"),
 )
 """A slide's folder cannot have these names."""
 _FORMAT_1_KINDS = {

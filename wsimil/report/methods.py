@@ -11,7 +11,8 @@ from wsimil.training.cross_validation import CrossValidation, TrainedFold
 
 INTERVALS = (
     "Intervals are 95 % percentile intervals of 1,000 bootstrap samples of patients, and Wilson's "
-    "for proportions, without the variation of training itself. A patient gets the mean prediction of their slides."
+    "for proportions, without the variation of training itself. A patient gets the mean "
+    "prediction of their slides."
 )
 
 

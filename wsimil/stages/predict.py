@@ -55,9 +55,11 @@ def predict(
     if opened and store:
         raise InputError("--store is for slides, and the source is a store already. Leave it out.")
     sources = [] if opened else find_slides(places)
-    ids, table = opened.known_ids() if opened else [s.id for s in sources], labels and Path(labels)
+    ids = opened.known_ids() if opened else [each.id for each in sources]
     models = {
-        column.name: open_model(model, column, ids=ids, labels=table or None, out=out)
+        column.name: open_model(
+            model, column, ids=ids, labels=Path(labels) if labels else None, out=out
+        )
         for column in columns_of(chosen, several)
     }
     moved = remote_by_id(sources) | slides_by_id(slides)

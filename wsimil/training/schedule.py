@@ -1,7 +1,8 @@
 """The phases of training, in order. Each lists only the tasks whose files are missing.
 
-The linear members come first. A fold of small bags then has one phase, in which each inner split trains on whole bags. A fold of large
-bags is prepared, goes through rounds of a scan and some epochs on short lists, and is finished.
+The linear members come first. A fold of small bags then has one phase, in which each inner split
+trains on whole bags. A fold of large bags is prepared, goes through rounds of a scan and some
+epochs on short lists, and is finished.
 """
 
 import logging
