@@ -19,8 +19,12 @@ from tests.slides.serving import serving
 from tests.slides.writers import write_picture, write_zarr
 from wsimil import InputError, SlideError
 from wsimil.cli.commands import with_settings
+from wsimil.jobs.variations import measure_shifts
+from wsimil.settings import Compute
 from wsimil.slides.find import find_slides, slides_by_id
 from wsimil.slides.staging import open_source
+from wsimil.store.bag_set import BagSet
+from wsimil.store.store import Store
 from wsimil.viewer.review import Review
 
 SECRET = "Signature=top%2Fsecret//x&Expires=9"
@@ -82,6 +86,10 @@ def test_signed_urls_serve_every_command_and_are_not_kept(study, slides, client,
         review = Review(out / "results", slides_by_id(table))
         index = [row.slide_id for row in review.manifest.slides].index("s00")
         assert review.slide(index).slide.plane.width == 1280
+        store = Store(out / "results/store")
+        bags = BagSet.open(store, store.encoder(()), ["s00"])
+        shifts, failed = measure_shifts(bags, ["s00"], Compute(**here), slides_by_id(table))
+        assert (list(shifts), failed) == (["s00"], {})
         wsimil.export(out / "results/store", format="clam", out=out / "clam")
         assert not wsimil.import_features(out / "clam", out=out / "back", slides=table).failed
     kept = b"".join(file.read_bytes() for file in out.rglob("*") if file.is_file())
