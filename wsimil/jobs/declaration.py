@@ -69,8 +69,8 @@ def check_declaration(
             f"weights, another --stage, other preprocessing or other slides. {_REMEDY}"
         )
     log.info(
-        "%s gives these features: the centred cosine is at least %.3f on %d slides. New slides "
-        "will be tiled with wsimil's own tissue detection.",
+        "%s gives these features: the centred cosine is at least %.3f (slides compared: %d). "
+        "New slides will be tiled with wsimil's own tissue detection.",
         source,
         cosine,
         len(samples),

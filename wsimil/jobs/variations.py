@@ -1,6 +1,7 @@
 """Find how the training slides' features move under changes of colour, focus and scale."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from wsimil.files import digest, possible_locations
 from wsimil.outputs import keys
 from wsimil.recipe import EncoderSpec
 from wsimil.settings import Compute, Inference
-from wsimil.slides.find import source_at, source_of
+from wsimil.slides.find import Source, source_at, source_of
 from wsimil.slides.reader import SlideReader
 from wsimil.slides.staging import open_source
 from wsimil.slides.urls import as_url
@@ -38,6 +39,8 @@ class VariationJob:
     encoder: EncoderSpec
     slide_id: str
     cache: Path
+    remote: Source | None
+    """Its URL as the user gave it. The store has that without a signature."""
 
     def run(self, task: Task) -> FeatureShifts:
         """Embed a few of its tiles again, changed."""
@@ -75,7 +78,7 @@ class VariationJob:
     def _open(self, bag: Bag, task: Task) -> SlideReader:
         assert bag.slide.path
         if as_url(bag.slide.path):
-            source = source_of(bag.slide.path)
+            source = self.remote or source_of(bag.slide.path)
             if source.stat() == bag.slide.stat:
                 return open_source(source, task.tick)
         for path in possible_locations(Path(bag.slide.path), self.store.root):
@@ -85,7 +88,7 @@ class VariationJob:
 
 
 def measure_shifts(
-    features: BagSet, slides: list[str], compute: Compute
+    features: BagSet, slides: list[str], compute: Compute, remote: Mapping[str, Source]
 ) -> tuple[dict[str, FeatureShifts], dict[str, str]]:
     """Return the shifts of a sample of `slides`, and the cause for each that failed.
 
@@ -100,7 +103,11 @@ def measure_shifts(
             shifts[slide_id] = cached
         else:
             jobs[slide_id] = VariationJob(
-                store=features.store, encoder=features.encoder, slide_id=slide_id, cache=cache
+                store=features.store,
+                encoder=features.encoder,
+                slide_id=slide_id,
+                cache=cache,
+                remote=remote.get(slide_id),
             )
     if jobs:
         log.info("Embedding a few tiles of %d slides again, in other colours.", len(jobs))

@@ -55,6 +55,7 @@ def run(
     """
     chosen, out = Settings(groups.RUN, config, settings), Path(out).absolute()
     sources = find_slides(slides)
+    remote = remote_by_id(sources)
     labels, ids = Path(labels), [source.id for source in sources]
 
     # Whatever can be refused is refused now, and not after hours of embedding.
@@ -84,10 +85,10 @@ def run(
             log.warning("%s", counted("In the store, but not given now, and so left out", unused))
         features = BagSet.open(store, encoder, ids)
         try:
-            model = train_on(features, labels, out / "model", chosen)
+            model = train_on(features, labels, out / "model", chosen, remote=remote)
         except InputError as error:  # work has been done, so this is no longer mere bad usage
             raise WsimilError(str(error)) from None
-        outcomes, remote = {}, remote_by_id(sources)
+        outcomes = {}
         for column, planned in zip(columns, plans, strict=True):
             prediction = PredictionPlan(
                 model=model.path / column.folder,

@@ -1,6 +1,7 @@
 """`wsimil train`: from a store and labels to a cross-validated ensemble and its report."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
@@ -28,6 +29,7 @@ from wsimil.settings import (
     Settings,
     lists_settings,
 )
+from wsimil.slides.find import Source
 from wsimil.store.bag_set import BagSet
 from wsimil.store.store import Store
 from wsimil.training.candidates import candidates, fitting_for
@@ -55,11 +57,13 @@ def train(
     chosen, opened = Settings(groups.TRAIN, config, settings), Store(Path(store))
     encoder = permitted(opened.encoder(chosen[Features].encoder), chosen)
     features = BagSet.open(opened, encoder, opened.known_ids())
-    return train_on(features, Path(labels), Path(out).absolute(), chosen)
+    return train_on(features, Path(labels), Path(out).absolute(), chosen, remote={})
 
 
-def train_on(features: BagSet, labels: Path, out: Path, chosen: Settings) -> Outcome:
-    """Train a model for each label column, on some of a store's slides."""
+def train_on(
+    features: BagSet, labels: Path, out: Path, chosen: Settings, *, remote: Mapping[str, Source]
+) -> Outcome:
+    """Train a model for each label column, on some of a store's slides. `remote` has their URLs."""
     several = several_to_train(chosen)
     if several:
         several.check_folder(out)
@@ -77,19 +81,19 @@ def train_on(features: BagSet, labels: Path, out: Path, chosen: Settings) -> Out
     for work in works.values():
         check_model_folder(work.out)
     if not several:
-        return _train(works[""], chosen[Compute])
+        return _train(works[""], chosen[Compute], remote)
     with shared(chosen[Compute], "model", _MANY_TASKS) as compute:
-        outcomes = {name: _train(work, compute) for name, work in works.items()}
+        outcomes = {name: _train(work, compute, remote) for name, work in works.items()}
     return write_overview(out, several, outcomes, "Cross-validation")
 
 
-def _train(work: CrossValidation, compute: Compute) -> Outcome:
+def _train(work: CrossValidation, compute: Compute, remote: Mapping[str, Source]) -> Outcome:
     """Train one model, unless its folder has it already."""
     out, features = work.out, work.features
     with logged(out, "train"), locked_for_training(out):
         work.plan.cohort.log_reading()
         if work.fitting.colour_invariance:
-            shifts, failed = measure_shifts(features, list(work.training_slides), compute)
+            shifts, failed = measure_shifts(features, list(work.training_slides), compute, remote)
             work = replace(work, shifts=shifts, unshifted=failed)
         warnings = work_warnings(work)
         log_warnings(warnings)
