@@ -151,19 +151,3 @@ def test_full_agreement_on_few_slides_is_not_called_certain():
     answers = dict(zip("abcdef", "xyxyxy", strict=True))
     found = agreement(answers, answers, {slide: slide for slide in answers})
     assert (found.share.low, found.kappa.low) == pytest.approx((0.5407, 0.0815), abs=1e-4)
-
-
-def test_a_value_is_judged_as_plausible_and_disputes_no_label(sample):
-    manifest = ResultsManifest.read(sample)
-    value = {"prediction": "3.5", "probabilities": [3.5], "label": "4"}
-    rows = [row.model_copy(update=value) for row in manifest.slides]
-    manifest.model_copy(update={"task": "regression", "classes": ["value"], "slides": rows}).write(
-        sample
-    )
-    review = Review(sample, {}, reader="Ann")
-    review.change(0, Change(answer="plausible"))
-    assert [review.row(0)[k] for k in ("headline", "label", "wrong")] == ["3.5", "4", False]
-    found = wsimil.verdicts(sample).metrics
-    assert (found["readers"][1]["answers"], found["disputed"]) == ({"plausible": 1}, [])
-    with pytest.raises(InputError, match="Leave out --blind"):
-        Review(sample, {}, blind=True)

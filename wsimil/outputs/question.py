@@ -13,9 +13,6 @@ from wsimil.targets.survival import RISK_GROUPS
 _LEVELS = {"regression": ("low value", "high value"), "survival": RISK_GROUPS}
 """What a reader can say of a slide whose label is no class. The model's threshold divides them."""
 
-_OPINIONS = ("plausible", "implausible")
-"""What a reader can say of a predicted value or risk."""
-
 
 @dataclass(frozen=True)
 class Question:
@@ -25,10 +22,6 @@ class Question:
 
     @property
     def diagnoses(self) -> list[str]:
-<<<<<<< HEAD
-        """The answers that can be compared with a prediction and a label. Only classes have any."""
-        return self.manifest.classes if self.manifest.task == "classes" else []
-=======
         """The answers that can be compared with a prediction and a label."""
         return list(_LEVELS.get(self.manifest.task, self.manifest.classes))
 
@@ -44,55 +37,48 @@ class Question:
             return self._level(float(row.label), row)
         return row.label if self.manifest.task == "classes" else ""
 
+    def label(self, row: Prediction) -> str:
+        """Return the label in words, if there is one."""
+        target = self.manifest.target
+        return row.label and target.label_text(target.read_label(row.label))
+
     def _level(self, value: float, row: Prediction) -> str:
         return self.diagnoses[value > self.manifest.thresholds_of(row)[0]]
->>>>>>> main
 
     @property
     def answers(self) -> list[str]:
-        return list(dict.fromkeys([*(self.diagnoses or _OPINIONS), *UNDECIDED]))
-
-    @property
-    def wording(self) -> str:
-        return "Your diagnosis" if self.diagnoses else "Is the prediction plausible?"
+        return list(dict.fromkeys([*self.diagnoses, *UNDECIDED]))
 
     @property
     def drawable(self) -> list[str]:
         """What a reader's point or outline can be said to show."""
-        shown = self.manifest.target.explained_output("") if self.diagnoses else "lesion"
-        return list(dict.fromkeys([*([shown] if shown else self.diagnoses), ARTEFACT]))
+        always_shown = self.manifest.target.explained_output("")
+        return list(
+            dict.fromkeys([*([always_shown] if always_shown else self.diagnoses), ARTEFACT])
+        )
 
     def probability(self, row: Prediction) -> tuple[str, float | None]:
-        """Return the output that a slide's maps explain and, for a class, its probability."""
+        """Return the class that a slide's maps explain, and its probability."""
         name = self.manifest.target.explained_output(row.prediction)
         return name, dict(zip(self.manifest.classes, row.probabilities, strict=False)).get(name)
 
     def headline(self, row: Prediction) -> str:
         """Return the prediction in a few words."""
         name, p = self.probability(row)
-<<<<<<< HEAD
-        return f"{row.prediction or 'no prediction'}{'' if p is None else f', p({name}) = {p:.2f}'}"
-
-    def label(self, row: Prediction) -> str:
-        """Return the label in words, if there is one."""
-        target = self.manifest.target
-        return row.label and target.label_text(target.read_label(row.label))
-=======
         if p is None:
             return "no prediction"
         if self.manifest.task == "classes":
             return f"{row.prediction}, p({name}) = {p:.2f}"
         return f"{self.predicted(row)} ({p:.3g})"
->>>>>>> main
 
     def certainty(self, row: Prediction) -> float | None:
-        """Return how far a class is from changing: 0 at its threshold, and at most 1."""
-        if not (self.diagnoses and row.probabilities):
+        """Return how far a prediction is from changing: 0 at its threshold, and at most 1."""
+        if not row.probabilities:
             return None
         if self.manifest.task != "classes":
             return self._gap(row) / self._widest_gap
         pairs = zip(row.probabilities, self.manifest.thresholds_of(row), strict=True)
-        *_, second, best = sorted(p / max(threshold, 1e-12) for p, threshold in pairs)
+        *_, second, best = sorted(p / threshold for p, threshold in pairs)
         return (best - second) / (best + second)
 
     def _gap(self, row: Prediction) -> float:
@@ -103,10 +89,5 @@ class Question:
         return max(map(self._gap, self.manifest.predicted)) or 1
 
     def is_wrong(self, row: Prediction) -> bool:
-<<<<<<< HEAD
-        """Say whether a predicted class differs from the label."""
-        return bool(self.diagnoses and row.label and row.prediction) and row.label != row.prediction
-=======
         """Say whether a prediction differs from its label."""
         return bool(row.prediction) and self.labelled(row) not in ("", self.predicted(row))
->>>>>>> main

@@ -22,8 +22,6 @@ def choose_slides(
     if count is not None and count < 1:
         raise InputError(f"--count must be at least 1; got {count}.")
     rows, question = review.manifest.predicted, review.question
-    if pick in ("least-certain", "wrong") and not question.diagnoses:
-        raise InputError(f"--pick {pick} needs classes. Choose with --only, or --pick random.")
     if only:
         named = _named(only, [row.slide_id for row in rows])
         rows = [row for row in rows if row.slide_id in named]

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ConfigDict, Field
 
 from wsimil import limits
-from wsimil.errors import InputError, SlideError, WsimilError
+from wsimil.errors import SlideError, WsimilError
 from wsimil.files import Record
 from wsimil.heatmaps.locate import open_located
 from wsimil.outputs.drawings import DrawingRecord
@@ -56,11 +56,6 @@ class Review:
         self.folder, self._moved, self.reader, self.blind = folder, moved, reader, blind
         self.manifest = ResultsManifest.read(folder)
         self.question = Question(self.manifest)
-        if blind and not self.question.diagnoses:
-            raise InputError(
-                f"{folder} predicts no classes, so readers judge the prediction itself, and "
-                "cannot be blind to it. Leave out --blind."
-            )
         self._rows: dict[int, tuple[int, dict[str, Any]]] = {}
         self._opened = lru_cache(maxsize=4)(lambda row, _key: self.open(self.manifest.slides[row]))
 
@@ -80,7 +75,6 @@ class Review:
         return {
             "reader": self.reader,
             "blind": self.blind,
-            "question": self.question.wording,
             "answers": self.question.answers,
             "drawable": self.question.drawable,
             "map": self.manifest.drawing.map,
