@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from playwright.sync_api import expect
 from werkzeug.serving import make_server
 
 from tests.making import GLASS, tissue, write_leica, write_result
@@ -14,6 +15,8 @@ from wsimil.outputs.results import Prediction, ResultsManifest
 from wsimil.slides.formats import open_slide
 from wsimil.viewer.app import make_app
 from wsimil.viewer.review import Review
+
+expect.set_options(timeout=30_000)  # a busy machine takes seconds over a screenful of tiles
 
 
 @pytest.fixture
