@@ -86,6 +86,29 @@ class _Splitting(TypedDict, total=False):
     """Random seed. The same seed gives the same result."""
 
 
+class _Architecture(TypedDict, total=False):
+    model: str | None
+    """auto, instance, minet, minet-ds, minet-rc, attnet, gated-attnet (or abmil), gattnet, clam-sb, transmil, linear, or your own as package.module:Class."""
+    start: Literal["witness", "random"] | None
+    """Start from the tiles that tell the classes apart, or at random. Default: witness, but random for instance."""
+    widths: int | Sequence[int] | str | None
+    """Widths of the instance layers, such as 256,128,64."""
+    dropout: float | None
+    """Dropout before the pooling."""
+    pooling: Literal["max", "mean", "lse"] | None
+    """Pooling for the instance and MI-Net models. Default: max."""
+    r: float | None
+    """Sharpness of lse pooling. Default: 1."""
+    attention_width: int | None
+    """Width of the AttNets' attention layer. Default: 64."""
+    concepts: int | None
+    """Number of GAttNet's concepts. Default: 4."""
+    similarity: float | None
+    """Weight of GAttNet's similarity loss. Default: 0.1."""
+    phi: bool | None
+    """Whether GAttNet has a ReLU between its attention levels. Default: on."""
+
+
 class _Compute(TypedDict, total=False):
     device: Literal["auto", "cpu", "cuda"] | None
     """auto: CUDA where there is a GPU."""
@@ -161,29 +184,6 @@ class _Features(TypedDict, total=False):
     """A preset, timm name, Hugging Face repository, folder or package.module:factory; embedding takes several. Default: resnet50.a1_in1k for a new store, else what the store holds."""
 
 
-class _Architecture(TypedDict, total=False):
-    model: str | None
-    """auto, instance, minet, minet-ds, minet-rc, attnet, gated-attnet (or abmil), gattnet, clam-sb, transmil, linear, or your own as package.module:Class."""
-    start: Literal["witness", "random"] | None
-    """Start from the tiles that tell the classes apart, or at random. Default: witness, but random for instance."""
-    widths: int | Sequence[int] | str | None
-    """Widths of the instance layers, such as 256,128,64."""
-    dropout: float | None
-    """Dropout before the pooling."""
-    pooling: Literal["max", "mean", "lse"] | None
-    """Pooling for the instance and MI-Net models. Default: max."""
-    r: float | None
-    """Sharpness of lse pooling. Default: 1."""
-    attention_width: int | None
-    """Width of the AttNets' attention layer. Default: 64."""
-    concepts: int | None
-    """Number of GAttNet's concepts. Default: 4."""
-    similarity: float | None
-    """Weight of GAttNet's similarity loss. Default: 0.1."""
-    phi: bool | None
-    """Whether GAttNet has a ReLU between its attention levels. Default: on."""
-
-
 class _Fitting(TypedDict, total=False):
     epochs: int | None
     """Maximum number of epochs; early stopping usually ends sooner."""
@@ -252,6 +252,7 @@ class CheckKeywords(
     _Labelling,
     _Endpoint,
     _Splitting,
+    _Architecture,
     _Compute,
 ):
     """The settings of `wsimil check`."""

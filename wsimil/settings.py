@@ -417,7 +417,7 @@ RUN: Groups = tuple(
     for group in dict.fromkeys(EMBED + TRAIN + PREDICT)
     if group not in (Sharing, Deciding, LocalEncoder)
 )
-CHECK = (Tiling, Tissue, Resolution, Labelling, Endpoint, Splitting, Compute)
+CHECK = (Tiling, Tissue, Resolution, Labelling, Endpoint, Splitting, Architecture, Compute)
 HEATMAP = (Drawing, Trust, Compute)
 FETCH = (Encoding, Inference, Trust)
 IMPORT = (Declaring, Tiling, Encoding, Weights, Resolution, Trust)

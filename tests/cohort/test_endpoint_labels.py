@@ -80,13 +80,25 @@ def test_impossible_outcomes_are_refused(read, header, columns, message):
         read(header, *columns, task="survival")
 
 
+def test_a_time_is_never_paired_with_another_endpoints_event(read):
+    with pytest.raises(InputError, match="which column holds the events"):
+        read(
+            "DFS_MONTHS,DFS_STATUS,OS_STATUS",
+            "1",
+            "1",
+            "0",
+            task="survival",
+            time_column="DFS_MONTHS",
+        )
+
+
 def test_many_numbers_as_classes_get_a_hint(read):
     with pytest.raises(InputError, match="--task regression"):
         split(read("label", [n / 7 for n in range(30)], task="classes"), Splitting(), ())
 
 
 def test_covariates_are_numbers_or_categories_with_gaps(read):
-    columns = ("abab", ["61", "", "70,5", "NA"], ["I", "ii", "II", "II"])
+    columns = ("abab", ["61", "unknown", "70,5", "--"], ["I", "ii", "II", "II"])
     cohort = read("label,age,stage", *columns, task="classes", covariates=("Age", "stage"))
     found = [entry.covariates for entry in cohort.entries.values()]
     assert found == [(61, "I"), (None, "II"), (70.5, "II"), (None, "II")]

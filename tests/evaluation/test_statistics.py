@@ -180,3 +180,8 @@ def test_an_outlier_sways_neither_the_training_labels_nor_the_calibration():
     wild, outputs, target = np.r_[y[:-1], 1e9], y[:, None], Regression()
     assert abs(target.training_labels(wild, range(50))).max() < 3
     assert target.calibrate(outputs, wild, linear=True).scale == pytest.approx(1, abs=0.6)
+
+
+def test_a_second_calibration_leaves_large_values_alone():
+    y = np.random.default_rng(0).normal(3000, 500, 50)
+    assert Regression().calibrate(y[:, None], y, linear=True).scale == pytest.approx(1)

@@ -29,7 +29,7 @@ def folder(tmp_path_factory):
             "amount": 50 * np.exp(level / 2),
             "time": np.minimum(death, loss).round(3),
             "event": np.where(death < loss, "1:DECEASED", "0:LIVING"),
-            "age": np.where(np.arange(60) % 10, 60 + 10 * age, np.nan),
+            "age": np.where(np.arange(60) % 10, 365 * (60 + 10 * age), np.nan),
             "sex": ["f", "f", "m"] * 20,
             "ER/PR": np.where(level + rng.normal(0, 0.5, 60) > 0, "positive", "negative"),
             "=noise": rng.choice(["0", "1", ""], 60, p=[0.4, 0.4, 0.2]),
@@ -164,7 +164,10 @@ def test_published_networks_learn_and_are_compared_by_patient(name, receptor, tr
     other = train(name, label_column="ER/PR", model=name, **settings)
     aucs = [each.metrics["slides"]["auc"]["value"] for each in (receptor, other)]
     assert other.metrics["slides"]["auc"]["low"] > 0.6
+    (tmp_path / "charts").mkdir()
+    (tmp_path / "charts/mine.svg").write_text("<svg/>")
     compared = wsimil.compare([receptor.path, other.path], out=tmp_path)
+    assert (tmp_path / "charts/mine.svg").exists()
     assert compared.rows[0]["value"] == pytest.approx(aucs[0] - aucs[1])
     assert "The folds differ" in compared.report.read_text()
     assert [row["Run"] for row in read_rows(tmp_path / "table.csv")] == ["receptor", name]
@@ -180,6 +183,9 @@ def test_compare_keeps_the_shared_cases_and_refuses_other_labels(
     compared = wsimil.compare([receptor.path, some.path], out=tmp_path / "compared")
     assert "22 slides of receptor" in compared.metrics["warnings"][0]["message"]
     assert (compared.rows[0]["value"], compared.rows[0]["p_value"]) == (pytest.approx(0), 1)
+    in_sample = predict(receptor.path, "in-sample", labels=tmp_path / "some.csv")
+    compared = wsimil.compare([some.path, in_sample.path], out=tmp_path / "compared")
+    assert "in-sample was trained on 50 of these" in compared.report.read_text()
     table.assign(**{"ER/PR": table["ER/PR"][::-1].to_numpy()}).to_csv(tmp_path / "other.csv")
     other = predict(receptor.path, labels=tmp_path / "other.csv")
     with pytest.raises(InputError, match="different labels"):

@@ -133,6 +133,7 @@ def test_a_threshold_that_fails_at_a_new_site_is_named_and_refitted(client, tmp_
     after, again = predict(refitted, "rest", "after"), predict(refitted, "few", "again")
     assert before.metrics["slides"]["specificity"]["value"] < 0.4
     assert after.metrics["slides"]["balanced_accuracy"]["value"] > 0.9
+    assert refitted.metrics["slides"]["auc"] == before.metrics["slides"]["auc"]
     assert "threshold_shifted" not in kinds(after)
     assert "seen_in_training" in kinds(again)
     old, new = (np.log(each.table.p_1 / each.table.p_0) for each in (before, again))

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from wsimil import limits
 from wsimil.cohort.matching import folded
 from wsimil.cohort.numbers import is_number, read_numbers
-from wsimil.cohort.spelling import label_in
+from wsimil.cohort.spelling import id_in, label_in
 from wsimil.errors import InputError
 from wsimil.tables import Table
 
@@ -24,9 +24,11 @@ def read_covariate(table: Table, name: str, labels: Collection[str]) -> dict[int
     assert column is not None
     if table.header[column] in labels:
         raise InputError(f"--covariates: '{name}' is the label itself. Leave it out.")
-    cells = [text for cell in table.cells(column).values() if (text := label_in(cell))]
+    cells = [text for cell in table.cells(column).values() if (text := id_in(cell))]
     numbers = sum(map(is_number, cells))
-    if numbers == len(cells) or (numbers > _MOSTLY * len(cells) and len(set(cells)) > _MOST_CODES):
+    if 0 < numbers == len(cells) or (
+        numbers > _MOSTLY * len(cells) and len(set(cells)) > _MOST_CODES
+    ):
         return dict(read_numbers(table, column))
     return dict(read_categories(table, "--covariates", name))
 

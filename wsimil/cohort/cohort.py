@@ -16,6 +16,7 @@ from wsimil.cohort.positive_class import order_pair
 from wsimil.errors import InputError, counted, some, suggestion
 from wsimil.logs import log_warnings
 from wsimil.settings import Splitting
+from wsimil.tables import plain
 from wsimil.targets.scored import Labels
 from wsimil.targets.target import Label, Target
 from wsimil.warning import WarningKind, WarningRecord, warning
@@ -55,8 +56,14 @@ class Cohort:
 
     @property
     def warnings(self) -> list[WarningRecord]:
-        """What could make any figure on this cohort too high."""
+        """What could make any figure on this cohort misleading."""
         messages = self.patient_warnings if self.has_patients else [_NO_PATIENTS]
+        trained, used = (list(c.values()) for c in (self.request.remembered, self.label_columns))
+        if trained and used and set(map(plain, trained)) != set(map(plain, used)):
+            message = (
+                f"The model was trained on {some(trained)}, and is scored against {some(used)}."
+            )
+            messages = [*messages, message]
         return [warning(WarningKind.LABELS, message) for message in messages]
 
     def log_reading(self) -> None:

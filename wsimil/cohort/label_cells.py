@@ -46,10 +46,15 @@ class LabelCells:
     """The header of each column that was used, by the setting that names it."""
 
 
-def read_label_cells(table: Table, labelling: Labelling, task: TaskName) -> LabelCells:
-    """Read the labels, or refuse the rows that cannot be read."""
+def read_label_cells(
+    table: Table, labelling: Labelling, task: TaskName, *, predicting: bool
+) -> LabelCells:
+    """Read the labels, or refuse the rows that cannot be read.
+
+    For `predicting` survival, a table may have no outcomes, and give just the slides' patients.
+    """
     if task == "survival":
-        return _survival(table, labelling)
+        return _survival(table, labelling, optional=predicting)
     if labelling.time_column or labelling.event_column or labelling.censored_column:
         raise InputError(f"Columns of times and events are for survival, and the task is {task}.")
     if (column := label_column(table, labelling)) is None:
@@ -75,7 +80,7 @@ def unknown_columns(table: Table, kinds: list[str]) -> InputError:
     )
 
 
-def _survival(table: Table, labelling: Labelling) -> LabelCells:
+def _survival(table: Table, labelling: Labelling, *, optional: bool) -> LabelCells:
     if labelling.label_column or labelling.classes:
         raise InputError(
             "Survival takes --time-column and --event-column, and no --label-column or --classes."
@@ -85,8 +90,12 @@ def _survival(table: Table, labelling: Labelling) -> LabelCells:
     time = table.column("--time-column", labelling.time_column, _TIME)
     setting = "censored_column" if labelling.censored_column else "event_column"
     event = table.column(f"--{setting.replace('_', '-')}", getattr(labelling, setting), _EVENT)
-    if event is None:
+    if time is not None and event is not None and not getattr(labelling, setting):
+        event = event if _same_endpoint(table.header[time], table.header[event]) else None
+    elif event is None:
         event = next((i for i, name in enumerate(table.header) if _means_censored(name)), None)
+    if time is None and event is None and optional:
+        return LabelCells(texts={}, columns={})
     if time is None or event is None:
         found = {"time": time, "event": event}
         raise unknown_columns(table, [kind for kind, column in found.items() if column is None])
@@ -100,6 +109,11 @@ def _survival(table: Table, labelling: Labelling) -> LabelCells:
         texts={r: Survival().label_text((t, events[r])) for r, t in times.items() if r in events},
         columns={"time_column": table.header[time], setting: table.header[event]},
     )
+
+
+def _same_endpoint(time: str, event: str) -> bool:
+    """Say whether a usual event column surely goes with a time. OS_STATUS and DFS_MONTHS do not."""
+    return plain(time) in map(plain, _TIME) or plain(event) == "event"
 
 
 def _means_censored(header: str) -> bool:

@@ -116,6 +116,8 @@ def read_labels(path: Path, request: LabelRequest) -> LabelTable:
     """Return an entry for each row."""
     table = read_table(path, request.expected_names(), request.labelling.sheet)
     if request.task == "classes" and "trainlabel" in map(plain, table.header):
+        if request.covariates or request.labelling.subgroups:
+            raise InputError(f"{path} has TransMIL's layout, with no covariates or subgroups.")
         note = f"To keep its split too, add --splits {path}."
         return LabelTable(entries=_side_by_side(table), notes=[note], label_columns={})
     labelling = request.labelling_for(table)
@@ -126,7 +128,7 @@ def read_labels(path: Path, request: LabelRequest) -> LabelTable:
         if request.task != "survival" and label_column(table, labelling) is None:
             unknown.append("label")
         raise unknown_columns(table, unknown)
-    labels = read_label_cells(table, labelling, request.task)
+    labels = read_label_cells(table, labelling, request.task, predicting=bool(request.remembered))
     site = table.column("--site-column", labelling.site_column, _SITE)
     fold = table.column("--fold-column", request.fold_column)
     slides, sites, folds = map(table.cells, (ids, site, fold))
@@ -148,7 +150,10 @@ def read_labels(path: Path, request: LabelRequest) -> LabelTable:
     ]
     used = {"slides": slide, "patients": patient, "sites": site, "folds": fold}
     sources = [f"{what} from '{table.header[i]}'" for what, i in used.items() if i is not None]
-    sources.append(f"labels from {' and '.join(map(repr, labels.columns.values()))}")
+    sources.append(f"labels from {' and '.join(map(repr, labels.columns.values())) or 'nowhere'}")
+    for name, column in zip(request.covariates, covariates, strict=True):
+        numbers = any(isinstance(value, float) for value in column.values())
+        sources.append(f"'{name}' as {'numbers' if numbers else 'categories'}")
     notes = [f"{path.name}: {', '.join(sources)}."]
     if fold is None and (unused := {"fold", "split"} & set(map(plain, table.header))):
         notes.append(f"Its column '{min(unused)}' is not used: see --fold-column.")

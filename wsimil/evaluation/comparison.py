@@ -83,6 +83,11 @@ def shared_cases(runs: Mapping[str, Run]) -> SharedCases:
                 f"{runs[name].folder} and {first.folder} have different labels for "
                 f"{some(differ)}. Give runs that were scored against the same labels."
             )
+        if seen := sorted(runs[name].seen_in_training.intersection(each.ids.tolist())):
+            messages.append(
+                f"The model of {name} was trained on {len(seen)} of these slides, or on their "
+                f"patients ({some(seen, 3)}), so its figures are too high."
+            )
         if left_out := sorted({slide for slide, _ in rows[name].keys() - set(keys)}):
             messages.append(
                 f"The cases differ: {len(left_out)} slides of {name} are not in every run, and are "

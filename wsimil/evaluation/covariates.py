@@ -23,20 +23,22 @@ def compare_covariates(
 ) -> CovariateComparison:
     """Fit linear models of the columns alone, and of the columns with the slide's outputs.
 
-    `outputs` has each fold's, for its validation cases and for its test cases. Both models are
+    `outputs` has each fold's, for its validation cases and for its test cases. The joint model is
     fitted on the validation cases, whose outputs come from members that did not train on them.
     """
     names, target = plan.cohort.request.covariates, plan.target
     columns = list(zip(*(_covariates_of(plan, case.slides) for case in plan.cases), strict=True))
-    held_out: tuple[list[HeldOut], list[HeldOut]] = ([], [])
+    of_columns, of_both = [], []
     for fold, (of_validation, of_test) in zip(plan.folds, outputs, strict=True):
-        clinical = np.hstack([_encoded(column, fold.validated) for column in columns])
+        clinical = np.hstack([_encoded(column, fold.seen) for column in columns])
         of_slide = np.zeros((len(plan.cases), len(target.outputs)))
         of_slide[fold.validated], of_slide[fold.test] = of_validation, of_test
-        for x, found in zip((clinical, np.hstack([clinical, of_slide])), held_out, strict=True):
-            problem = RidgeProblem(target=target, x=x, labels=plan.labels)
-            found.append(predict_linearly(problem, _on_validation_cases(plan, fold), _PENALTIES))
-    alone, both = (score_out_of_fold(plan, by_fold) for by_fold in held_out)
+        of_columns.append(_predict(plan, clinical, fold))
+        if fold.validated != fold.seen:  # too few cases to fit every column again
+            clinical = _clinical_outputs(plan, clinical, fold)
+        stacked = np.hstack([clinical, of_slide])
+        of_both.append(_predict(plan, stacked, _on_validation_cases(plan, fold)))
+    alone, both = score_out_of_fold(plan, of_columns), score_out_of_fold(plan, of_both)
     headline = next(iter(target.figure_titles))
     return CovariateComparison(
         columns=list(names),
@@ -46,6 +48,24 @@ def compare_covariates(
         added_by_slide=paired_differences(target, both, alone).get(headline),
         added_by_covariates=paired_differences(target, both, slide).get(headline),
     )
+
+
+def _problem(plan: Plan, x: Floats, fold: Fold) -> RidgeProblem:
+    """Bring the columns to one scale first, since their units can differ by any factor."""
+    spread = x[fold.seen].std(0)
+    return RidgeProblem(
+        target=plan.target, x=x / np.where(spread > 0, spread, 1), labels=plan.labels
+    )
+
+
+def _predict(plan: Plan, x: Floats, fold: Fold) -> HeldOut:
+    return predict_linearly(_problem(plan, x, fold), fold, _PENALTIES)
+
+
+def _clinical_outputs(plan: Plan, x: Floats, fold: Fold) -> Floats:
+    """Return every case's outputs from a model of a given split's training cases."""
+    problem = _problem(plan, x, fold)
+    return problem.validate(fold.members[:1], _PENALTIES).models[0](problem.x)
 
 
 def _covariates_of(plan: Plan, slides: Sequence[str]) -> list[Covariate]:

@@ -53,11 +53,18 @@ class Recalibration:
                     f"and '{name}' has {count}. Label more slides, and predict again."
                 )
         folds = np.array(deal(strata, scored.patients.tolist(), _FOLDS, seed=0))
-        values, thresholds, priors = (np.zeros_like(scored.values) for _ in range(3))
+        refitted = self.refitted(scored)
+        values, thresholds = np.zeros_like(scored.values), np.zeros_like(scored.values)
         for test in (folds == fold for fold in set(folds)):
             part = self._applied(scored[test], *self.fit(scored[~test]))
-            values[test], thresholds[test], priors[test] = part.values, part.thresholds, part.priors
-        return replace(scored, values=values, thresholds=thresholds, priors=priors)
+            values[test], thresholds[test] = part.values, part.thresholds
+        if self.target.task == "regression":
+            return replace(refitted, values=values)
+        # Pooling the parts' scales would change the ranking, so their thresholds are moved instead.
+        gaps = self.target.outputs_of(thresholds) - self.target.outputs_of(values)
+        return replace(
+            refitted, thresholds=self.target.values(self.target.outputs_of(refitted.values) + gaps)
+        )
 
     def _applied(self, scored: Scored, fit: Calibration, thresholds: list[float]) -> Scored:
         outputs = fit.scale * self.target.outputs_of(scored.values) + fit.shift

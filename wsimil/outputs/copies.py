@@ -13,6 +13,7 @@ from wsimil.outputs.distribution import SlideMeasures
 from wsimil.outputs.model import MemberRecord, ModelManifest, TrainingSlide
 from wsimil.recipe import EncoderSpec
 from wsimil.targets.target import Calibration
+from wsimil.user_code import is_reference
 
 
 def recalibrated(
@@ -78,6 +79,7 @@ def write_anonymous(model: ModelManifest, folder: Path, out: Path) -> ModelManif
 
 def _without_paths(encoder: EncoderSpec) -> EncoderSpec:
     is_folder = encoder.source is not None and Path(encoder.source).is_absolute()
-    code = "the code in its folder" if is_folder and encoder.code else encoder.code
+    names_path = encoder.code and (is_folder or encoder.weights) and not is_reference(encoder.code)
+    code = "the code that comes with its weights" if names_path else encoder.code
     source = None if is_folder else encoder.source
     return encoder.model_copy(update={"source": source, "weights": None, "code": code})

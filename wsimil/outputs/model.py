@@ -1,7 +1,7 @@
 """A model's folder: `model.json`, and safetensors files for its members."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -179,15 +179,17 @@ def locked_for_training(out: Path) -> Iterator[None]:
         yield
 
 
-def is_finished(out: Path, report_key: str) -> bool:
-    """Say whether `out` holds a whole model, with its report, that has this key."""
+def is_finished(out: Path, report_key: str, networks: Collection[str]) -> bool:
+    """Say whether `out` holds a whole model of these networks, with a report that has this key."""
     try:
         manifest = ModelManifest.read(out)
         manifest.check_files(out)
     except InputError:
         return False
     written = all((out / n).exists() for n in ("metrics.json", "report.html", "predictions.csv"))
-    return written and manifest.report_key == report_key
+    # A manifest that names other code than was asked for is never trusted.
+    as_asked = all(member.network in networks for member in manifest.members)
+    return written and as_asked and manifest.report_key == report_key
 
 
 @lru_cache(maxsize=4)

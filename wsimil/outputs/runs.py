@@ -10,6 +10,7 @@ from wsimil.outputs.model import ModelManifest
 from wsimil.outputs.results import ResultsManifest
 from wsimil.targets.scored import Scored, ScoredSlide
 from wsimil.targets.target import Target
+from wsimil.warning import WarningKind
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +20,7 @@ class Run:
     folder: Path
     target: Target
     scored: Scored
+    seen_in_training: frozenset[str] = frozenset()
 
 
 def read_runs(folders: Sequence[Path]) -> dict[str, Run]:
@@ -39,7 +41,17 @@ def read_run(folder: Path) -> Run:
         results = ResultsManifest.read(folder)
         if not (scored := results.scored()):
             raise InputError(f"{folder} has no labels. Run `wsimil predict` again with --labels.")
-        return Run(folder=folder, target=results.target, scored=scored)
+        if any(scored.folds) and not results.fold_thresholds:
+            raise InputError(
+                f"{folder} is from an earlier release, and lacks its folds' thresholds. "
+                "Give its model's folder instead, or run `wsimil predict` again."
+            )
+        seen = (
+            r.slide_id for r in results.slides if WarningKind.SEEN_IN_TRAINING in r.warning_kinds
+        )
+        return Run(
+            folder=folder, target=results.target, scored=scored, seen_in_training=frozenset(seen)
+        )
     if (folder / "model" / ModelManifest.FILE).exists():
         return read_run(folder / "model")
     model = ModelManifest.read(folder)

@@ -3,7 +3,6 @@
 import base64
 import io
 import re
-import shutil
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ from wsimil.tables import write_csv
 
 UNIT = (-0.02, 1.02)
 """The limits of an axis from 0 to 1."""
+_CREATOR = "a chart of wsimil"
 _STYLE: dict[Any, Any] = {
     # Okabe and Ito's colours, which colour-blind readers can tell apart.
     "axes.prop_cycle": cycler(color=["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"]),
@@ -47,7 +47,9 @@ class Chart:
             warnings.filterwarnings("ignore", "Glyph")  # the tables beside a chart show such names
             figure = Figure(size, layout="constrained")
             draw(axes := figure.subplots())
-            figure.savefig(text := io.StringIO(), format="svg", metadata={"Date": None})
+            figure.savefig(
+                text := io.StringIO(), format="svg", metadata={"Date": None, "Creator": _CREATOR}
+            )
         return cls(svg=text.getvalue(), rows=list(_points(axes)))
 
     @property
@@ -80,8 +82,11 @@ def shortened(name: str, most: int) -> str:
 
 
 def save_charts(folder: Path, charts: Mapping[str, Chart]) -> None:
-    """Replace `folder/charts` with each chart's SVG and CSV, named after its title."""
-    shutil.rmtree(folder / "charts", ignore_errors=True)
+    """Write each chart's SVG and CSV to `folder/charts`, in place of our own earlier ones."""
+    for earlier in folder.glob("charts/*.svg"):
+        if _CREATOR.encode() in earlier.read_bytes():
+            earlier.with_suffix(".csv").unlink(missing_ok=True)
+            earlier.unlink()
     for title, chart in charts.items():
         name = "-".join(re.findall(r"[a-z0-9]+", title.partition(" (")[0].lower()))
         write_text(folder / "charts" / f"{name}.svg", chart.svg)

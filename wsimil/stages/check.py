@@ -17,6 +17,7 @@ from wsimil.keywords import CheckKeywords
 from wsimil.logs import log_warnings, report_failure
 from wsimil.outcome import Outcome
 from wsimil.settings import (
+    Architecture,
     PathLike,
     Resolution,
     Settings,
@@ -47,6 +48,10 @@ def check(
     With `contact_sheet`, a folder, each slide's tissue is found too, and drawn there.
     """
     chosen, cores = Settings(groups.CHECK, config, settings), allocation.cores()
+    if chosen[Architecture].given():
+        from wsimil.training.candidates import candidates  # it loads torch
+
+        candidates(chosen[Architecture])
     checks = inspect_slides(
         find_slides(slides),
         chosen[Tiling],

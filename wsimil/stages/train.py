@@ -97,7 +97,8 @@ def _train(work: CrossValidation, compute: Compute, remote: Mapping[str, Source]
             work = replace(work, shifts=shifts, unshifted=failed)
         warnings = work_warnings(work)
         log_warnings(warnings)
-        if is_finished(out, work.report_key(warnings)):
+        networks = [candidate.network for candidate in work.candidates.values()]
+        if is_finished(out, work.report_key(warnings), networks):
             log.info("%s is already trained on these slides with these settings.", out)
         else:
             write_model(_cross_validate(work, compute))

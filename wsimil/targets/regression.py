@@ -84,7 +84,7 @@ class Regression(SingleOutput):
         x, y = outputs[:, 0], _within_fences(labels)
         spread = y.std() or 1.0
         slope = np.mean((x - x.mean()) * y) / max(x.var(), 1e-12)
-        scale = float(max(slope, LEAST_SCALE * spread))
+        scale = float(max(slope, LEAST_SCALE * spread / max(1, x.std())))
         shift = float(y.mean() - scale * x.mean())
         losses = ((scale * x + shift - y) / spread) ** 2
         return Calibration(scale=scale, shift=[shift], priors=[float(y.mean())], losses=losses)

@@ -2,11 +2,13 @@
 
 import inspect
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from wsimil.errors import InputError, WsimilError, some, suggestion
+from wsimil.files import digest
 from wsimil.models import Network
 from wsimil.models.bag_model import BagModel
 from wsimil.models.registry import LINEAR, built_in_models, make_model, model_factory
@@ -43,6 +45,15 @@ class Candidate:
     def takes_projection(self) -> bool:
         """Whether a projection can be folded into the network: see `BagModel.input_weight`."""
         return bool(getattr(model_factory(self.network), "input_weight", None))
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """What decides its members. For a user's class, that includes its module's text."""
+        module = (
+            inspect.getmodule(model_factory(self.network)) if is_reference(self.network) else None
+        )
+        code = (digest(Path(inspect.getfile(module)).read_bytes()),) if module else ()
+        return (self.network, self.options, self.noise, self.start, *code)
 
     def make(self, features: int, outputs: int) -> BagModel:
         """Return the network, with random weights."""

@@ -89,10 +89,7 @@ class CrossValidation:
         return keys.model_key(
             plan=self.plan,
             bags=self.features.bags,
-            candidates={
-                name: (each.network, each.options, each.noise, each.start)
-                for name, each in self.candidates.items()
-            },
+            candidates={name: each.identity for name, each in self.candidates.items()},
             fitting=self.fitting,
             seed=self.splitting.seed,
             shifted=self.shifts,

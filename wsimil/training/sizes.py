@@ -24,7 +24,8 @@ WITNESS_COMPONENTS = 128
 WITNESS_PROBES = 2000
 """The tiles of each class that are tried as its witness."""
 
-COLOUR_DIRECTIONS = 32
+COLOUR_DIRECTIONS = 12
+"""More hold the threshold no better at other labs, and cost margin at the training lab."""
 
 
 def colour_directions(shifts: int, width: int) -> int:
