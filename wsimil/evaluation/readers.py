@@ -132,10 +132,8 @@ class Panel:
 
     def _comparisons(self) -> list[Comparison]:
         fixed = {
-            "model": {slide: self.question.predicted(row) for slide, row in self._rows.items()},
-            "label": {
-                s: label for s, row in self._rows.items() if (label := self.question.labelled(row))
-            },
+            "model": {slide: row.prediction for slide, row in self._rows.items()},
+            "label": {slide: row.label for slide, row in self._rows.items() if row.label},
         }
         pairs = [(reader, against, "") for against in fixed for reader in self.by_reader]
         pairs += [(one, "reader", other) for one, other in combinations(self.by_reader, 2)]
@@ -153,14 +151,14 @@ class Panel:
         found = []
         for slide, row in self._rows.items():
             answers = {reader: own[slide] for reader, own in diagnoses.items() if slide in own}
-            if (label := self.question.labelled(row)) and set(answers.values()) - {label}:
+            if row.label and set(answers.values()) - {row.label}:
                 found.append(
                     Dispute(
                         slide_id=slide,
-                        label=label,
+                        label=row.label,
                         prediction=row.prediction,
                         answers=answers,
-                        unanimous=label not in answers.values(),
+                        unanimous=row.label not in answers.values(),
                     )
                 )
         return found

@@ -4,14 +4,9 @@ Only this file of the viewer, the pack and `verdicts` knows of classes and proba
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 from wsimil.outputs.readings import ARTEFACT, UNDECIDED
 from wsimil.outputs.results import Prediction, ResultsManifest
-from wsimil.targets.survival import RISK_GROUPS
-
-_LEVELS = {"regression": ("low value", "high value"), "survival": RISK_GROUPS}
-"""What a reader can say of a slide whose label is no class. The model's threshold divides them."""
 
 _OPINIONS = ("plausible", "implausible")
 """What a reader can say of a predicted value or risk."""
@@ -25,28 +20,8 @@ class Question:
 
     @property
     def diagnoses(self) -> list[str]:
-<<<<<<< HEAD
         """The answers that can be compared with a prediction and a label. Only classes have any."""
         return self.manifest.classes if self.manifest.task == "classes" else []
-=======
-        """The answers that can be compared with a prediction and a label."""
-        return list(_LEVELS.get(self.manifest.task, self.manifest.classes))
-
-    def predicted(self, row: Prediction) -> str:
-        """Return the model's answer, as one of the diagnoses."""
-        if self.manifest.task == "regression":
-            return self._level(row.probabilities[0], row)
-        return row.prediction
-
-    def labelled(self, row: Prediction) -> str:
-        """Return the label as one of the diagnoses, if it is one. A survival time is not."""
-        if self.manifest.task == "regression" and row.label:
-            return self._level(float(row.label), row)
-        return row.label if self.manifest.task == "classes" else ""
-
-    def _level(self, value: float, row: Prediction) -> str:
-        return self.diagnoses[value > self.manifest.thresholds_of(row)[0]]
->>>>>>> main
 
     @property
     def answers(self) -> list[str]:
@@ -65,48 +40,26 @@ class Question:
     def probability(self, row: Prediction) -> tuple[str, float | None]:
         """Return the output that a slide's maps explain and, for a class, its probability."""
         name = self.manifest.target.explained_output(row.prediction)
-        return name, dict(zip(self.manifest.classes, row.probabilities, strict=False)).get(name)
+        return name, dict(zip(self.diagnoses, row.probabilities, strict=False)).get(name)
 
     def headline(self, row: Prediction) -> str:
         """Return the prediction in a few words."""
         name, p = self.probability(row)
-<<<<<<< HEAD
         return f"{row.prediction or 'no prediction'}{'' if p is None else f', p({name}) = {p:.2f}'}"
 
     def label(self, row: Prediction) -> str:
         """Return the label in words, if there is one."""
         target = self.manifest.target
         return row.label and target.label_text(target.read_label(row.label))
-=======
-        if p is None:
-            return "no prediction"
-        if self.manifest.task == "classes":
-            return f"{row.prediction}, p({name}) = {p:.2f}"
-        return f"{self.predicted(row)} ({p:.3g})"
->>>>>>> main
 
     def certainty(self, row: Prediction) -> float | None:
         """Return how far a class is from changing: 0 at its threshold, and at most 1."""
         if not (self.diagnoses and row.probabilities):
             return None
-        if self.manifest.task != "classes":
-            return self._gap(row) / self._widest_gap
         pairs = zip(row.probabilities, self.manifest.thresholds_of(row), strict=True)
         *_, second, best = sorted(p / max(threshold, 1e-12) for p, threshold in pairs)
         return (best - second) / (best + second)
 
-    def _gap(self, row: Prediction) -> float:
-        return abs(row.probabilities[0] - self.manifest.thresholds_of(row)[0])
-
-    @cached_property
-    def _widest_gap(self) -> float:
-        return max(map(self._gap, self.manifest.predicted)) or 1
-
     def is_wrong(self, row: Prediction) -> bool:
-<<<<<<< HEAD
         """Say whether a predicted class differs from the label."""
         return bool(self.diagnoses and row.label and row.prediction) and row.label != row.prediction
-=======
-        """Say whether a prediction differs from its label."""
-        return bool(row.prediction) and self.labelled(row) not in ("", self.predicted(row))
->>>>>>> main
