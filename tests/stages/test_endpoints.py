@@ -126,7 +126,7 @@ def test_a_value_is_drawn_as_signed_evidence_and_can_be_reviewed(study, cohort, 
     drawn = json.loads((results.path / "s01/drawing.json").read_text())
     assert (drawn["title"], bool(drawn["regions"])) == ("Evidence for a higher value", True)
     review = Review(results.path, {})
-    assert review.question.headline(review.manifest.slides[1]).startswith("high value")
+    assert review.question.headline(review.manifest.slides[1]) == f"{results.rows[1]['value']:.3g}"
     assert review.describe(1)["regions"]
 
 
