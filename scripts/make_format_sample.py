@@ -28,7 +28,7 @@ with tempfile.TemporaryDirectory(prefix="wsimil-") as folder:
     results = wsimil.predict(work / "models/gattnet", store, out=work / "results").path
     review = Review(results, {})
     index = next(i for i, row in enumerate(review.worklist()) if row["regions"])
-    review.mark(index, next(iter(review.slide(index).regions())), "artefact", "a note")
+    review.mark(index, next(iter(review.regions(index))), "artefact", "a note")
     wsimil.import_features(
         wsimil.export(store, format="stamp", out=work / "h5").path, out=work / "imported"
     )
