@@ -40,7 +40,7 @@ def test_exclusion_drops_rows_and_can_be_taken_back(store, left):
 
 def test_artefacts_of_another_stores_slides_are_named(results, store):
     review = Review(results, {})
-    review.mark(1, next(iter(review.slide(1).regions())), "artefact", "")
+    review.mark(1, next(iter(review.regions(1))), "artefact", "")
     shutil.rmtree(store / "s01.zarr")
     with pytest.raises(InputError, match=r"not in this store \(1\): s01. The results came from"):
         wsimil.exclude(store, results)
@@ -48,7 +48,7 @@ def test_artefacts_of_another_stores_slides_are_named(results, store):
 
 def test_artefacts_count_after_other_slides_were_predicted_into_their_folder(results, store):
     review = Review(results, {})
-    review.mark(1, next(iter(review.slide(1).regions())), "artefact", "")
+    review.mark(1, next(iter(review.regions(1))), "artefact", "")
     review.manifest.model_copy(update={"slides": review.manifest.slides[2:]}).write(results)
     assert [row["slide_id"] for row in wsimil.exclude(store, results).rows] == ["s01"]
 

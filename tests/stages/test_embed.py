@@ -207,9 +207,8 @@ def test_every_real_slide_gets_a_result_or_its_cause(data, client, tmp_path):
         "tcga-cr-7395-01a-01-ts1": "no resolution",
         "test3-TRITC 2 (560)": "fluorescence",
         "boxes": "no slide scanner",
-        "OS-1-detail.ome": "OME-TIFF",
         "multi_frame_jpeg_camelyon_challenge_image": "too coarse",
     }
     assert [name for name, cause in causes.items() if cause not in outcome.failed[name]] == []
-    assert "CMU-1-Small-Region" not in outcome.failed
+    assert not outcome.failed.keys() & {"CMU-1-Small-Region", "OS-1-detail.ome"}
     assert not [cause for cause in outcome.failed.values() if "unexpected" in cause]

@@ -103,7 +103,7 @@ def test_interruptions_and_other_batches_change_nothing(model, bags, client, tmp
         return results
 
     monkeypatch.setattr("wsimil.jobs.training.collect_tasks", run_a_few)
-    for _ in range(7):  # prepare, two scans, two rounds, validate, test
+    for _ in range(8):  # ridge, prepare, two scans, two rounds, validate, test
         with pytest.raises(KeyboardInterrupt):
             train(bags, tmp_path, client)
     assert train(bags, tmp_path, client).rows == model.rows

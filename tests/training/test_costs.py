@@ -14,7 +14,7 @@ def cost(tiles, **changes):
 
 
 def test_a_folds_test_cases_do_not_decide_how_it_trains():
-    assert not cost([200] * 800 + [10**6] * 200).short_lists
+    assert not cost([100] * 800 + [10**6] * 200).short_lists
     assert cost([2000] * 800 + [1] * 200).short_lists
 
 
