@@ -20,7 +20,6 @@ OTHER_VALUES = {
         "epochs": 3,
         "learning_rate": 0.1,
         "whole_bags": True,
-        "colour_invariance": False,
         "sample_tiles": 5,
     },
     Drawing: {

@@ -7,18 +7,13 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageFilter
-from safetensors.torch import load_file
 from scipy.special import expit
 
 import wsimil
 from tests.making import read_rows, write_bags, write_table, write_tiff
 from wsimil import InputError
 from wsimil.evaluation.domain_shift import cohort_shift_warnings, slide_warnings
-from wsimil.outputs import keys
-from wsimil.outputs.members import member_notes
-from wsimil.outputs.model import ModelManifest
 from wsimil.slides.synthetic import draw_slide
-from wsimil.store.shifts import FeatureShifts
 from wsimil.store.store import Store
 
 LINEAR = {"model": "linear", "folds": 3, "inner_folds": 2}
@@ -60,32 +55,14 @@ def test_a_model_follows_its_stain_setting_and_a_failed_fit_is_named(fast, clien
     assert "--stain is none, but the model was trained with macenko" in unnormalised.warnings
 
 
-def test_members_ignore_the_colour_shifts_of_their_own_training_slides(study):
-    model, store = ModelManifest.read(study.path / "model"), Store(study.path / "store")
-    assert "projected out" in study.metrics["methods"]
-
-    member = next(member for member in model.members if member.network != "linear")
-    tensors = load_file(file := study.path / "model" / member.file)
-    validated = {f"s{int(case):02}" for case in member_notes(file)["logits"]}
-
-    def response(slides):
-        """Return the first layer's, along the main direction of these slides' shifts."""
-        bags = (store.bag(slide, model.encoder.name) for slide in sorted(slides))
-        cached = (FeatureShifts.read(store.work_log.cache_file(keys.shifts_key(b))) for b in bags)
-        shifts = torch.cat([torch.from_numpy(each.colour) for each in cached]) / tensors["std"]
-        return (tensors["trunk.layers.0.weight"] @ torch.linalg.svd(shifts).Vh[0]).norm()
-
-    held_out = set(model.folds[member.fold].held_out)
-    assert response(model.trained_on.keys() - held_out - validated) < 1e-3 < response(held_out)
-
-
-def test_training_without_the_slides_says_what_is_lost(store, cohort, client, tmp_path):
+def test_training_without_the_slides_says_what_is_lost(store, cohort, client, tmp_path, caplog):
     shutil.rmtree(store / ".work/cache")
     for slide_id in Store(store).ids():
         record = Store(store).slide(slide_id).model_copy(update={"path": "/gone/s.tif"})
         Store(store).update_slide(slide_id, record)
     options = {"labels": cohort / "labels.csv", "out": tmp_path / "model", "client": client}
-    assert "colour_sensitive" in kinds(wsimil.train(store, **options, **LINEAR))
+    assert not wsimil.train(store, **options, **LINEAR).failed
+    assert "12 training slides could not be embedded again" in caplog.text
 
 
 def test_the_warning_says_in_what_way_a_slide_differs(study, client, tmp_path):

@@ -12,7 +12,6 @@ from wsimil.targets.classes import Classes
 from wsimil.training.blending import far_behind
 from wsimil.training.candidates import Candidate
 from wsimil.training.fit import Trainer, run_step
-from wsimil.training.invariance import NO_SHIFTS
 from wsimil.training.projection import fit_projection
 from wsimil.training.shortlists import ListMaker, ShortList, ShortLists, picker
 
@@ -71,9 +70,7 @@ def test_the_projection_keeps_a_faint_shift_of_whole_bags_and_folds_into_the_fir
     moments = Moments(tiles=4000, mean=tiles.mean(0).numpy(), variance=tiles.var(0).numpy())
     shift = torch.linalg.svd((tiles - tiles.mean(0)) / tiles.std(0), full_matrices=False).Vh[-1]
     means = tiles.mean(0) + 0.01 * torch.randn(20, 1) * shift * tiles.std(0)
-    projection, whitening = fit_projection(
-        tiles.split(1000), moments, bag_means=means.numpy(), shifts=NO_SHIFTS, device="cpu"
-    )
+    projection, whitening = fit_projection(tiles.split(1000), moments, means.numpy(), "cpu")
     assert projection.axes.shape == (400, 192)
     assert (shift @ projection.axes).norm() > 0.99
     assert_close((projection(tiles) @ whitening).T.cov(), torch.eye(128), atol=0.01, rtol=0)

@@ -53,11 +53,6 @@ class BagModel(nn.Module, ABC):
     """Whether it can train on short lists of tiles, as a `Network` can. If not, bags stay whole."""
     linear: bool = True
     """Whether the outputs can be calibrated, and blended with other models', as logits can."""
-    input_weight: ClassVar[str | None] = None
-    """The name of the weight, (units, D), of a linear layer that alone sees the features.
-
-    Training can then fold a projection of the features into it.
-    """
 
     @abstractmethod
     def run(self, x: Tensor, mask: Tensor | None = None) -> BagOutputs:

@@ -10,8 +10,6 @@ from wsimil.models.pooling import MeanPooling, zero_padded
 class MeanLinear(Network):
     """outputs = head(mean_k x_k). It is fitted as a ridge model, and not by gradient steps."""
 
-    input_weight = "classifiers.0.linear.weight"
-
     def __init__(self, features: int, classes: int = 2) -> None:
         super().__init__(Trunk(features, ()), [MeanPooling()], [Head(features, classes)], 0)
 

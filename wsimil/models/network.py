@@ -33,7 +33,6 @@ class Network(BagModel):
     chunkable = True
     additive = True
     short_lists = True
-    input_weight = "trunk.layers.0.weight"
 
     def __init__(
         self, trunk: Trunk, poolings: Sequence[Pooling], heads: Sequence[nn.Module], dropout: float

@@ -69,8 +69,6 @@ class TransMIL(OpaqueModel):
     As in the paper, the square is filled in the order of the bag, and not by the tiles' positions.
     """
 
-    input_weight = "embed.weight"
-
     def __init__(
         self,
         features: int,

@@ -7,7 +7,7 @@ Stored bags have no key of this kind, since they can take days to compute and ar
 request. They record the versions of their rules instead: see `wsimil.recipe`.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from wsimil.cohort.plan import Plan
@@ -21,7 +21,7 @@ from wsimil.warning import WarningRecord
 TRAINING_VERSION = 3
 REPORT_VERSION = 1
 PREDICTION_VERSION = 1
-SHIFTS_VERSION = 1
+SHIFTS_VERSION = 2
 DRAWING_VERSION = 2
 DETAIL_VERSION = 1
 
@@ -44,12 +44,8 @@ def model_key(
     candidates: Mapping[str, Sequence[Any]],
     fitting: Fitting,
     seed: int,
-    shifted: Collection[str] = (),
 ) -> str:
-    """Return the key of a model's members.
-
-    `candidates` describes each network tried, and `shifted` has the slides whose shifts are known.
-    """
+    """Return the key of a model's members. `candidates` describes each network tried."""
     used = [bags[slide] for case in plan.cases for slide in case.slides]
     inputs = {
         "bags": [(bag.features.encoder.name, bag.version) for bag in used],
@@ -63,10 +59,6 @@ def model_key(
         "sample_tiles": fitting.sample_tiles,
         "seed": seed,
     }
-    if shifted:
-        inputs["shifts"] = [SHIFTS_VERSION, sorted(shifted)]
-    if not fitting.colour_invariance:
-        inputs["colour_invariance"] = False
     return digest(TRAINING_VERSION, inputs)
 
 

@@ -22,7 +22,6 @@ def training_methods(work: CrossValidation, trained: Sequence[TrainedFold]) -> s
         _features(work),
         _folds(work),
         _training(work),
-        _colour(work),
         _short_lists(work, trained),
         _selection(work, trained),
         INTERVALS,
@@ -85,16 +84,6 @@ def _training(work: CrossValidation) -> str:
             f"{work.fitting.epochs} epochs, and kept the epoch with the lowest validation loss."
         )
     return text
-
-
-def _colour(work: CrossValidation) -> str:
-    if not work.ignores_colour:
-        return ""
-    return (
-        f"A few tiles each of {len(work.shifts)} slides were embedded again under random changes "
-        f"of stain and scanner colour. Up to {sizes.COLOUR_DIRECTIONS} main directions in which "
-        "the features of a fold's training slides moved were projected out."
-    )
 
 
 def _short_lists(work: CrossValidation, trained: Sequence[TrainedFold]) -> str:

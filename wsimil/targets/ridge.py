@@ -1,6 +1,6 @@
 """Linear models with a ridge penalty, for any target: logistic, least-squares or Cox."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,17 +36,12 @@ class RidgeProblem:
     target: Target
     x: Floats
     labels: Labels
-    ignored: Callable[[Floats], Floats] | None = None
-    """Given the features' spread, it returns orthonormal directions, (D, k), to leave out."""
 
     def fit(self, train: Sequence[int], penalties: Sequence[float]) -> list[Ridge]:
         """Fit a model for each penalty."""
         x, count = self.x[list(train)], len(self.target.outputs)
         mean, std = x.mean(0), np.maximum(x.std(0), 0.01 * x.std(0).mean() or 1)
         x = (x - mean) / std
-        if self.ignored:
-            directions = self.ignored(std)
-            x = x - x @ directions @ directions.T
         labels = self.target.training_labels(self.labels[list(train)], range(len(train)))
         left, singular, axes = np.linalg.svd(x, full_matrices=False)
         models = []

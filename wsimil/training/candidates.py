@@ -42,11 +42,6 @@ class Candidate:
         return bool(getattr(model_factory(self.network), "short_lists", False))
 
     @property
-    def takes_projection(self) -> bool:
-        """Whether a projection can be folded into the network: see `BagModel.input_weight`."""
-        return bool(getattr(model_factory(self.network), "input_weight", None))
-
-    @property
     def identity(self) -> tuple[object, ...]:
         """What decides its members. For a user's class, that includes its module's text."""
         module = (

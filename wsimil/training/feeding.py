@@ -15,7 +15,6 @@ from wsimil.models.hardware import cpu_has_bf16
 from wsimil.store.bag import Bag
 from wsimil.store.moments import Moments
 from wsimil.store.tensors import Loaded, load_stored, pieces
-from wsimil.training.invariance import NO_SHIFTS, Shifts, ignored_directions, without
 
 _BF16_FROM_TILES = 128
 """Below this, overhead hides what bfloat16 saves."""
@@ -66,9 +65,8 @@ class Feeder(ABC):
 
 
 class WholeBags(Feeder):
-    """Every tile of each case, standardised, and without the directions of `shifts`.
+    """Every tile of each case, standardised. A case is made of the bags of one or more slides.
 
-    A case is made of the bags of one or more slides.
     Up to `room` bytes are held on the device, and the other cases are read for every step.
     """
 
@@ -79,14 +77,12 @@ class WholeBags(Feeder):
         *,
         device: str,
         room: int,
-        shifts: Shifts = NO_SHIFTS,
         sample_tiles: int | None = None,
     ) -> None:
         super().__init__([sum(map(len, bags)) for bags in cases], len(moments.mean), device)
         self._cases, self._sample_tiles = cases, sample_tiles
         self.mean, self.std = (torch.tensor(x).float() for x in (moments.mean, moments.std))
         self._mean, self._std = self.mean.to(device), self.std.to(device)
-        self.ignored = ignored_directions(shifts, self._std)
         native = torch.cuda.is_bf16_supported(False) if device == "cuda" else cpu_has_bf16()
         large = self.sizes.mean() >= _BF16_FROM_TILES
         self._dtype = torch.bfloat16 if native and large else torch.float32
@@ -95,7 +91,7 @@ class WholeBags(Feeder):
 
     def _standardised(self, rows: Tensor) -> Tensor:
         rows = rows.to(self.device, non_blocking=True)
-        return without(rows.float().sub_(self._mean).div_(self._std), self.ignored).to(self._dtype)
+        return rows.float().sub_(self._mean).div_(self._std).to(self._dtype)
 
     def load(self, case: int) -> Tiles:
         if case in self._held:

@@ -12,7 +12,6 @@ from torch import Tensor
 from wsimil.arrays import Floats
 from wsimil.store.moments import Moments
 from wsimil.store.tensors import stored_chunks
-from wsimil.training.invariance import Shifts
 from wsimil.training.projection import Projection, fit_projection
 from wsimil.training.sizes import WITNESS_TILES
 from wsimil.training.tasks import Cases, Worker
@@ -48,7 +47,6 @@ class PrepareFold:
     moments: Moments
     means: Floats
     """Each case's mean feature."""
-    shifts: Shifts
     training: list[list[int]]
     """The training cases of each inner split."""
     workspace: Workspace
@@ -58,9 +56,7 @@ class PrepareFold:
         torch.manual_seed(self.seed)
         rng = np.random.default_rng(self.seed)
         sample = self._sample(rng, worker)
-        projection, whitening = fit_projection(
-            sample, self.moments, bag_means=self.means, shifts=self.shifts, device=worker.device
-        )
+        projection, whitening = fit_projection(sample, self.moments, self.means, worker.device)
         mean, std, axes = projection.mean, projection.std, projection.axes
         whiten = Projection(mean=mean, std=std, axes=axes @ whitening)
         chosen = self._searched_cases(rng)

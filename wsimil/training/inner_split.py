@@ -14,7 +14,6 @@ from wsimil.training.candidates import Candidate
 from wsimil.training.costs import USUAL_EPOCHS, FoldCost
 from wsimil.training.feeding import WholeBags
 from wsimil.training.fit import Trainer
-from wsimil.training.invariance import Shifts, without
 from wsimil.training.tasks import Cases, Worker
 from wsimil.training.witness import witness_filters
 
@@ -28,7 +27,6 @@ class InnerSplit:
     target: Target
     moments: Moments
     """The feature moments of the training cases alone."""
-    shifts: Shifts
     files: dict[Path, Candidate]
     """The members that are missing, by where they are to be saved."""
     fitting: Fitting
@@ -45,7 +43,6 @@ class InnerSplit:
         feeder = WholeBags(
             [part.bags(index) for part in (self.train, self.val) for index in part.by_index],
             self.moments,
-            shifts=self.shifts,
             device=worker.device,
             room=room,
             sample_tiles=self.fitting.sample_tiles,
@@ -76,7 +73,4 @@ class InnerSplit:
         trainer.fit(train, val, self.fitting.epochs, tick)
         outputs = dict(zip(self.val.by_index, trainer.history.outputs, strict=True))
         notes = trainer.history.member_notes(outputs)
-        if len(self.shifts):
-            weight = trainer.best.get_parameter(str(trainer.best.input_weight))
-            weight.copy_(without(weight, feeder.ignored))
         save_member(path, trainer.best, mean=feeder.mean, std=feeder.std, notes=notes)

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from wsimil.arrays import Floats
 from wsimil.store.moments import Moments
-from wsimil.training.invariance import Shifts, ignored_directions, without
 from wsimil.training.sizes import BAG_AXES, TILE_AXES, WITNESS_COMPONENTS
 from wsimil.training.witness import LEAST_SPREAD
 
@@ -43,13 +42,12 @@ class Projection:
 
 
 def fit_projection(
-    sample: Iterable[Tensor], moments: Moments, *, bag_means: Floats, shifts: Shifts, device: str
+    sample: Iterable[Tensor], moments: Moments, bag_means: Floats, device: str
 ) -> tuple[Projection, Tensor]:
     """Return a projection, and the map from its output to whitened leading components.
 
     It keeps the leading components of the sampled tiles, and then those of what is left of the
     bags' means: a shift that all tiles of a bag share can be faint in each, and yet be the signal.
-    The directions of `shifts` are left out.
     """
     mean, std, means = (
         torch.tensor(x).float().to(device) for x in (moments.mean, moments.std, bag_means)
@@ -59,12 +57,10 @@ def fit_projection(
         x = (rows.to(device).float() - mean) / std
         scatter.addmm_(x.T, x)
         count += len(x)
-    ignored = ignored_directions(shifts, std)
-    variances, components = _by_variance(without(without(scatter, ignored).T, ignored) / count)
+    variances, components = _by_variance(scatter / count)
     leading, rest = components[:, :TILE_AXES], components[:, TILE_AXES:]
-    left = without((means - mean) / std, ignored) @ rest
+    left = (means - mean) / std @ rest
     axes = torch.cat([leading, rest @ _by_variance(left.T @ left)[1][:, :BAG_AXES]], 1)
-    axes = without(axes.T, ignored).T  # where the rank is full, the last axes are the ignored ones
     # Adam moves every weight at about one rate, which suits features of like variance.
     rotation = torch.linalg.qr(torch.randn(axes.shape[1], axes.shape[1]).to(device)).Q
     spread = variances[:WITNESS_COMPONENTS].clamp(min=LEAST_SPREAD**2).sqrt()

@@ -12,7 +12,6 @@ from wsimil.outputs.members import save_member
 from wsimil.targets.ridge import FEATURE_PENALTIES, Ridge, RidgeProblem
 from wsimil.targets.scored import Labels
 from wsimil.targets.target import Target
-from wsimil.training.invariance import Shifts, ignored_directions
 from wsimil.training.tasks import Worker
 
 
@@ -26,21 +25,15 @@ class FitRidge:
     labels: Labels
     """Both are in the order of `cases`."""
     splits: list[tuple[list[int], list[int]]]
-    shifts: Shifts
     files: list[Path]
     """Where each split's member is saved."""
 
     def run(self, worker: Worker) -> None:
-        def ignored(std: Floats) -> Floats:
-            return ignored_directions(self.shifts, torch.from_numpy(std)).numpy()
-
         row_of = {case: row for row, case in enumerate(self.cases)}
         rows = [
             ([row_of[c] for c in train], [row_of[c] for c in val]) for train, val in self.splits
         ]
-        problem = RidgeProblem(
-            target=self.target, x=self.means, labels=self.labels, ignored=ignored
-        )
+        problem = RidgeProblem(target=self.target, x=self.means, labels=self.labels)
         chosen = problem.validate(rows, FEATURE_PENALTIES)
         for file, ridge, (_, val) in zip(self.files, chosen.models, rows, strict=True):
             outputs = ridge(self.means[val]).tolist()

@@ -24,14 +24,6 @@ WITNESS_COMPONENTS = 128
 WITNESS_PROBES = 2000
 """The tiles of each class that are tried as its witness."""
 
-COLOUR_DIRECTIONS = 12
-"""More hold the threshold no better at other labs, and cost margin at the training lab."""
-
-
-def colour_directions(shifts: int, width: int) -> int:
-    """Return how many directions are ignored. Most of a narrow feature space is always kept."""
-    return min(COLOUR_DIRECTIONS, shifts // 4, width // 16)
-
 
 def needs_short_lists(mean_tiles: float, width: int) -> bool:
     """Say whether a step on a whole bag would take over four times the values of one on a list."""
