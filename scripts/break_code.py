@@ -48,7 +48,7 @@ FAULTS = [
         file="training/cross_validation.py",
         right="self.plan.labels[cases]",
         wrong="self.plan.labels[[*cases[1:], self.plan.folds[fold].test[0]]]",
-        tests="stages/test_train.py -k 'owe_nothing or thresholds'",
+        tests="stages/test_train.py -k test_labels",
     ),
     Fault(
         name="out-of-fold slides predicted by all members",
@@ -139,7 +139,7 @@ FAULTS = [
         file="evaluation/training_warnings.py",
         right="        *_duplicates(plan, features),\n",
         wrong="",
-        tests="stages/test_train.py -k 'two_patients or damaged'",
+        tests="stages/test_train.py -k two_patients",
     ),
     Fault(
         name="prediction ignores the model's recipe",
@@ -153,7 +153,7 @@ FAULTS = [
         file="store/bag.py",
         right="digest(self.features.checksum, self.slide.excluded)",
         wrong="digest(self.features.checksum, [])",
-        tests="outputs stages/test_annotating.py -k 'keys or exclusion'",
+        tests="stages/test_annotating.py -k stale",
     ),
     Fault(
         name="a stale model after the labels were corrected",
@@ -167,7 +167,7 @@ FAULTS = [
         file="tiling/stored.py",
         right="(old.fingerprint, old.mpp) == (record.fingerprint, record.mpp)",
         wrong="old.mpp == record.mpp",
-        tests="stages/test_embed.py -k changed_slide",
+        tests="stages/test_embed.py -k scanned_again",
     ),
 ]
 

@@ -5,26 +5,10 @@ import pytest
 from scipy.special import expit
 from sklearn import metrics
 
+from tests.evaluation.scoring import TWO, scored
 from wsimil.evaluation.bootstrap import estimate
 from wsimil.targets.class_figures import calibration_error
 from wsimil.targets.classes import Classes
-from wsimil.targets.scored import Scored
-
-TWO = Classes(["a", "b"])
-
-
-def scored(labels, p, patients=None):
-    ids, blank = np.arange(len(labels)).astype(str), np.full(len(labels), "")
-    return Scored(
-        ids=ids,
-        patients=ids if patients is None else patients,
-        sites=blank,
-        folds=blank,
-        labels=labels,
-        values=p,
-        thresholds=np.full(p.shape, 1 / p.shape[1]),
-        priors=np.full(p.shape, 1 / p.shape[1]),
-    )
 
 
 @pytest.mark.parametrize("classes", [2, 3])

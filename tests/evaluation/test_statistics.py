@@ -12,36 +12,17 @@ from sksurv import metrics as survival_metrics
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 from sksurv.util import Surv
 
+from tests.evaluation.scoring import TWO, scored
 from wsimil.evaluation import bootstrap
 from wsimil.evaluation.bootstrap import estimate, paired_differences
 from wsimil.evaluation.significance import holm
 from wsimil.evaluation.survival_details import survival_details
 from wsimil.settings import OperatingPoint
 from wsimil.targets import hazards
-from wsimil.targets.classes import Classes
 from wsimil.targets.operating_point import thresholds_at
 from wsimil.targets.regression import Regression
 from wsimil.targets.ridge import RidgeProblem
-from wsimil.targets.scored import Scored
 from wsimil.targets.survival import Survival
-
-TWO = Classes(["a", "b"])
-
-
-def scored(labels, values, patients=None):
-    values = np.reshape(values, (len(labels), -1))
-    ids, blank = np.arange(len(labels)).astype(str), np.full(len(labels), "")
-    thresholds = np.full(values.shape, 0.5 if values.shape[1] == 2 else 0.0)
-    return Scored(
-        ids=ids,
-        patients=ids if patients is None else patients,
-        sites=blank,
-        folds=blank,
-        labels=labels,
-        values=values,
-        thresholds=thresholds,
-        priors=thresholds,
-    )
 
 
 def survival_data(seed, n=90):

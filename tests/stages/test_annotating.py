@@ -38,6 +38,16 @@ def test_exclusion_drops_rows_and_can_be_taken_back(store, left):
         wsimil.exclude(store, left, region_classes="pen")
 
 
+def test_an_exclusion_makes_a_prediction_stale(study, store, left, client, tmp_path):
+    def tiles():
+        options = {"out": tmp_path / "results", "heatmaps": False, "client": client}
+        return wsimil.predict(study.path / "model", store, **options).rows[1]["n_tiles"]
+
+    before = tiles()
+    wsimil.exclude(store, left)
+    assert tiles() == len(wsimil.Bags(store)["s01"]["coords"]) < before
+
+
 def test_artefacts_of_another_stores_slides_are_named(results, store):
     review = Review(results, {})
     review.mark(1, next(iter(review.regions(1))), "artefact", "")

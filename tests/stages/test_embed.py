@@ -104,6 +104,16 @@ def test_only_a_changed_slide_or_resolution_is_redone(embed, slides, tmp_path):
     assert Store(store).slide("s02").tile_px_level0 == 256
 
 
+def test_a_slide_that_was_scanned_again_gets_new_features_on_the_same_tiles(embed, tmp_path):
+    def bag(seed):
+        slide = write_tiff(tmp_path / "again/s.tif", tissue(512, 512, seed))
+        return wsimil.Bags(embed(slide).path)["s"]
+
+    first, second = bag(0), bag(1)
+    assert first["coords"].equal(second["coords"])
+    assert not first["features"].equal(second["features"])
+
+
 def test_another_tiling_is_refused_and_nothing_is_lost(embed):
     before = contents(store := embed().path)
     with pytest.raises(InputError, match=r"holds 128 px tiles.*one tiling"):

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -60,6 +61,27 @@ def test_a_folds_members_owe_nothing_to_its_test_cases(train, tmp_path):
     second = train(*cohort(18), epochs=2, out="second")
     assert first.rows != second.rows
     assert members(first) == members(second)
+
+
+def test_a_folds_calibration_owes_nothing_to_its_test_labels(train):
+    def choices(test_labels):
+        signals, rows = cohort(16)
+        parts = [(s, p, label, "train") for s, p, label, _ in rows[:12]]
+        parts += [
+            (s, p, label, "test") for (s, p, *_), label in zip(rows[12:], test_labels, strict=True)
+        ]
+        return train(signals, parts, out=test_labels, fold_column="site", model="linear").metrics[
+            "choices"
+        ]
+
+    assert choices("abab") == choices("baba")
+
+
+def test_one_slide_under_two_patients_is_named(train, tmp_path):
+    signals, rows = cohort(12)
+    shutil.copy(write_bags(tmp_path / "npy", signals) / "s000.npy", tmp_path / "npy/s002.npy")
+    wsimil.import_features(tmp_path / "npy", out=tmp_path / "store")
+    assert "can leak: s000 = s002" in " ".join(train({}, rows, model="linear").metrics["doubts"])
 
 
 def test_finished_members_survive_an_interruption(train):
