@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw
+from PIL import Image
 from scipy import ndimage
 from shapely.geometry.base import BaseGeometry
 
@@ -150,14 +150,12 @@ def _preview(pixels: Pixels, pen: Mask, frame: Frame, *, coords: Coords, edge: i
     zoom = min(4, _PREVIEW_PX / max(frame.width, frame.height))
     size = (max(1, round(frame.width * zoom)), max(1, round(frame.height * zoom)))
     resized = np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR))
-    tiled = Image.new("1", size)
-    draw = ImageDraw.Draw(tiled)
+    inside = np.zeros(resized.shape[:2], bool)
     scale = np.divide(size, (frame.width, frame.height))
     boxes = np.hstack([frame.from_level0(coords) * scale, frame.from_level0(coords + edge) * scale])
-    for box in boxes.round().tolist():
-        draw.rectangle(box, 1)
-    inside = np.asarray(tiled)
-    shown = np.where(inside[..., None], resized, resized * 0.6 + 70).astype(np.uint8)
+    for left, top, right, bottom in boxes.round().clip(min=0).astype(int).tolist():
+        inside[top : bottom + 1, left : right + 1] = True
+    shown = np.where(inside[..., None], resized, resized // 5 * 3 + 70)
     inked = np.asarray(Image.fromarray(pen).resize(size))
     shown[inked] = shown[inked] // 2 + np.array([120, 70, 0], np.uint8)
     shown[ndimage.maximum_filter(inside, 2 * _LINE_PX + 1) & ~inside] = _OUTLINE
