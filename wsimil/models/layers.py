@@ -34,6 +34,21 @@ class Trunk(nn.Module):
         return outputs
 
 
+class Dropout(nn.Dropout):
+    """Dropout from one random byte a value, which a CPU draws many times as fast as torch's own.
+
+    The rate is rounded down to a multiple of 1/256.
+    """
+
+    def forward(self, h: Tensor) -> Tensor:
+        dropped = int(256 * self.p)
+        if not self.training or not dropped:
+            return h
+        words = h.new_empty(h.numel() // 8 + 1, dtype=torch.int64).random_(-(2**63), None)
+        kept = words.view(torch.uint8)[: h.numel()].view(h.shape).to(h.dtype).ge_(dropped)
+        return h * kept.mul_(256 / (256 - dropped))
+
+
 def widened(h: Tensor) -> Tensor:
     """Return a trunk's output in at least float32, since pooling sums over very many rows."""
     return h.to(torch.promote_types(h.dtype, torch.float32))

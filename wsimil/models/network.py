@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from wsimil.models.bag_model import BagModel, BagOutputs, Chunks, TileMaps
-from wsimil.models.layers import Head, Trunk, widened
+from wsimil.models.layers import Dropout, Head, Trunk, widened
 from wsimil.models.pooling import Pooling, Summary, zero_padded
 
 
@@ -39,7 +39,7 @@ class Network(BagModel):
     ) -> None:
         super().__init__()
         self.trunk = trunk
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         # ModuleList registers the weights; the plain lists keep the types.
         self.pools, self.classifiers = nn.ModuleList(poolings), nn.ModuleList(heads)
         self.poolings = list(poolings)

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from wsimil.errors import some
 from wsimil.recipe import describe_tiling
-from wsimil.training import fit, sizes
+from wsimil.training import sizes
 from wsimil.training.blending import DROPPED_ABOVE
 from wsimil.training.candidates import Candidate
 from wsimil.training.cross_validation import CrossValidation, TrainedFold
+from wsimil.training.optimiser import WEIGHT_DECAY
 
 INTERVALS = (
     "Intervals are 95 % percentile intervals of 1,000 bootstrap samples of patients, and Wilson's "
@@ -80,7 +81,7 @@ def _training(work: CrossValidation) -> str:
     if work.networks:
         text += (
             f" Networks were trained with AdamW (rate {work.fitting.learning_rate:g}, decay "
-            f"{fit.WEIGHT_DECAY:g}) and a running average of the weights, for at most "
+            f"{WEIGHT_DECAY:g}) and a running average of the weights, for at most "
             f"{work.fitting.epochs} epochs, and kept the epoch with the lowest validation loss."
         )
     return text

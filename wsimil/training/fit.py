@@ -18,10 +18,13 @@ from wsimil.targets.target import Target
 from wsimil.training.candidates import Candidate
 from wsimil.training.feeding import Feeder, Tiles, upload
 from wsimil.training.noise import Noise
+from wsimil.training.optimiser import AdamW
 from wsimil.training.witness import strong_filters, witness_and_others
 
-WEIGHT_DECAY = 0.05
 _PATIENCE = 6
+_RISES = 3
+_RISES_FROM_CASES = 40
+"""With this many validation cases, a loss that rises `_RISES` times in a row means overfitting."""
 _LEAST_GAIN = 0.1
 """How far the validation cases' summed loss must fall for an epoch to count as better."""
 _STEPS_AN_EPOCH = 32
@@ -33,18 +36,18 @@ Tick = Callable[[], None]
 Draw = Callable[[int, Tiles, np.random.Generator], Tiles]
 
 
-def run_step(network: BagModel, bags: list[Tiles]) -> BagOutputs:
+def run_step(network: BagModel, bags: list[Tiles], noise: Noise | None = None) -> BagOutputs:
     """Run a step's bags through a network: small ones padded to a batch, a large one in chunks."""
     first = bags[0]
     if not isinstance(first.rows, Tensor):
-        return network.run_chunks(first.rows)
+        return network.run_chunks(noise.of_chunks(first.rows) if noise else first.rows)
     if len(bags) == 1 and first.weights is None:
-        return network.run(first.rows[None])
+        return network.run((noise(first.rows) if noise else first.rows)[None])
     x = pad_sequence([bag.rows for bag in bags if isinstance(bag.rows, Tensor)], batch_first=True)
     mask = np.zeros(x.shape[:2], bool if first.weights is None else np.float32)
     for row, bag in zip(mask, bags, strict=True):
         row[: len(bag.rows)] = 1 if bag.weights is None else bag.weights
-    return network.run(x, upload(mask, x.device))
+    return network.run(noise(x) if noise else x, upload(mask, x.device))
 
 
 @dataclass(kw_only=True)
@@ -60,6 +63,13 @@ class History:
     steps: int = 0
     """Since the running average began."""
     stopped: bool = False
+
+    def has_levelled(self, validation_cases: int) -> bool:
+        """Say whether more epochs are unlikely to lower the validation loss."""
+        waited = len(self.val_loss) - self.epoch
+        if waited >= _RISES and validation_cases >= _RISES_FROM_CASES:
+            return waited >= _PATIENCE or bool((np.diff(self.val_loss)[-_RISES:] > 0).all())
+        return waited >= _PATIENCE
 
     def member_notes(self, outputs: dict[int, list[float]]) -> dict[str, Any]:
         """Return the notes for the member's file, given each validation case's outputs."""
@@ -92,12 +102,10 @@ class Trainer:
         self.network = candidate.make(feeder.width, len(target.outputs)).to(feeder.device)
         self.average = copy.deepcopy(self.network).eval().requires_grad_(False)
         self.best = copy.deepcopy(self.average)
-        self._noise = Noise(candidate.noise, feeder.width, feeder.device)
+        self._noise = Noise(candidate.noise, feeder.width, feeder.device, self.rng)
         self._weights = list[Tensor](self.network.parameters())
         self._averages = list[Tensor](self.average.parameters())
-        self._optimiser = torch.optim.AdamW(
-            self._weights, fitting.learning_rate, weight_decay=WEIGHT_DECAY, fused=True
-        )
+        self._optimiser = AdamW(self._weights, fitting.learning_rate)
 
     def start_from_witnesses(self, filters: Tensor, cases: Sequence[int], tick: Tick) -> None:
         """Point the first layer's units along the witness filters, and warm up on a few tiles.
@@ -129,7 +137,7 @@ class Trainer:
             if loss < lowest - _LEAST_GAIN / len(val):
                 self.best.load_state_dict(self.average.state_dict())
                 lowest, history.epoch, history.outputs = loss, epoch, outputs
-            history.stopped = epoch - history.epoch >= _PATIENCE or epoch >= self._fitting.epochs
+            history.stopped = history.has_levelled(len(val)) or epoch >= self._fitting.epochs
 
     def epoch(self, cases: Sequence[int], tick: Tick, draw: Draw | None = None) -> float:
         """Train on every case once, and return the mean loss. No step waits for the device."""
@@ -139,13 +147,11 @@ class Trainer:
         case_weights = self._target.case_weights(self._labels, cases)
         total = torch.zeros((), device=device)
         for step, bags in self._feeder.stream(steps):
-            drawn = (draw(case, bag, self.rng) for case, bag in zip(step, bags, strict=True))
-            noisy = [Tiles(self._noise(rows, self.rng), weights) for rows, weights in drawn]
+            drawn = [draw(case, bag, self.rng) for case, bag in zip(step, bags, strict=True)]
             index = upload(np.array(step), device)
-            result = run_step(self.network, noisy)
+            result = run_step(self.network, drawn, self._noise)
             losses = self._target.loss(self.network, result, self._labels[index])
             loss = losses @ case_weights[index]
-            self._optimiser.zero_grad()
             (loss / most).backward()
             self._optimiser.step()
             self.history.steps += 1
@@ -173,29 +179,16 @@ class Trainer:
         loss = losses @ self._target.case_weights(self._labels, cases)[list(cases)] / len(cases)
         return float(loss), stacked.mean(1).tolist()
 
-    def _networks(self) -> nn.ModuleDict:
-        return nn.ModuleDict({"network": self.network, "average": self.average, "best": self.best})
-
     def state(self) -> dict[str, Tensor]:
         """Return the tensors that, with the history, let training go on elsewhere."""
-        moments = {
-            f"optimiser.{index}.{name}": value
-            for index, values in self._optimiser.state_dict()["state"].items()
-            for name, value in values.items()
-        }
-        return self._networks().state_dict() | moments
+        moments = {f"optimiser.{name}": value for name, value in self._optimiser.state.items()}
+        networks = {"network": self.network, "average": self.average, "best": self.best}
+        return nn.ModuleDict(networks).state_dict() | moments
 
     def restore(self, state: dict[str, Tensor], history: History) -> None:
         """Go on from an earlier `state`."""
-        weights, optimiser = {}, self._optimiser.state_dict()
-        for key, value in state.items():
-            if key.startswith("optimiser."):
-                _, index, name = key.split(".")
-                optimiser["state"].setdefault(int(index), {})[name] = value
-            else:
-                weights[key] = value
-        self._networks().load_state_dict(weights)
-        self._optimiser.load_state_dict(optimiser)
+        for name, own in self.state().items():
+            own.copy_(state[name])
         self.history = history
 
 

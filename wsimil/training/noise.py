@@ -7,38 +7,39 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wsimil.store.tensors import Loaded
+from wsimil.models.bag_model import Chunks
 
-_VALUES = 2**21
+_VALUES = 2**20
 
 
 class Noise:
     """Noise that is cut from one long draw, since fresh numbers cost more than the network."""
 
-    def __init__(self, strength: float, width: int, device: str) -> None:
-        self._strength = strength
-        self._rows = max(1, _VALUES // (2 * width))
-        self._draw = (strength * torch.randn(2 * self._rows * width)).to(device)
+    def __init__(self, strength: float, width: int, device: str, rng: np.random.Generator) -> None:
+        self._rows, self._rng = max(1, _VALUES // width), rng
+        length = 2 * self._rows * width if strength else 0
+        self._draw = (strength * torch.randn(length)).to(device)
 
-    def __call__(self, bag: Loaded, rng: np.random.Generator) -> Loaded:
-        if not self._strength:
-            return bag
-        if isinstance(bag, Tensor):
-            return self._add(lambda: bag, int(rng.integers(2**31)))
-        # A chunk is loaded again for the backward pass, and must then get the same noise.
-        return [partial(self._add, load, int(rng.integers(2**31))) for load in bag]
+    def __call__(self, x: Tensor) -> Tensor:
+        """Return features, (..., D), with noise."""
+        return self._add(lambda: x, self._seed())
+
+    def of_chunks(self, chunks: Chunks) -> Chunks:
+        """A chunk is loaded again for the backward pass, and must then get the same noise."""
+        return [partial(self._add, load, self._seed()) for load in chunks]
+
+    def _seed(self) -> int:
+        return int(self._rng.integers(2**31))
 
     def _add(self, load: Callable[[], Tensor], seed: int) -> Tensor:
         x = load()
+        if not len(self._draw):
+            return x
         self._draw = self._draw.to(x.dtype)
-        if len(x) <= self._rows:
-            return x + self._cut(x, seed)
-        noisy = torch.empty_like(x)
-        blocks = zip(x.split(self._rows), noisy.split(self._rows), strict=True)
+        clean = x.flatten(0, -2)
+        noisy = torch.empty_like(clean)
+        blocks = zip(clean.split(self._rows), noisy.split(self._rows), strict=True)
         for index, (rows, out) in enumerate(blocks):
-            torch.add(rows, self._cut(rows, seed * (2 * index + 1)), out=out)
-        return noisy
-
-    def _cut(self, like: Tensor, place: int) -> Tensor:
-        start = place % (len(self._draw) // 2)
-        return self._draw[start : start + like.numel()].view_as(like)
+            start = seed * (2 * index + 1) % (len(self._draw) // 2)
+            torch.add(rows, self._draw[start : start + rows.numel()].view_as(rows), out=out)
+        return noisy.view_as(x)

@@ -116,8 +116,8 @@ def _whitening(feeder: Feeder, cases: list[int]) -> Tensor:
     step = 1 + feeder.sizes[cases].sum() // _WHITENING_TILES
     rows = (part[::step] for case in cases for part in pieces(feeder.load(case).rows))
     x = torch.cat([part.to(torch.float32, copy=True) for part in rows])
-    _, spread, axes = torch.svd_lowrank(x, min(WITNESS_COMPONENTS, *x.shape))
-    return torch.div(axes, (spread / len(x) ** 0.5).clamp(min=LEAST_SPREAD))
+    _, variances, axes = torch.svd_lowrank(x.T @ x / len(x), min(WITNESS_COMPONENTS, *x.shape))
+    return torch.div(axes, variances.sqrt().clamp(min=LEAST_SPREAD))
 
 
 @dataclass(frozen=True, kw_only=True)
