@@ -191,6 +191,8 @@ class _Fitting(TypedDict, total=False):
     """Learning rate of AdamW. CLAM and TransMIL use 0.0002 unless it is given."""
     whole_bags: bool | None
     """Train on every tile of large bags, not on short lists. It is far slower."""
+    colour_augmentation: bool | None
+    """Train on features shifted to other labs' colours. Turn it off if colour is the signal."""
     sample_tiles: int | None
     """Train on this many random tiles of a bag. It can lose small lesions."""
 

@@ -331,6 +331,10 @@ class Fitting(Group):
     whole_bags: bool = _setting(
         False, "Train on every tile of large bags, not on short lists. It is far slower."
     )
+    colour_augmentation: bool = _setting(
+        True,
+        "Train on features shifted to other labs' colours. Turn it off if colour is the signal.",
+    )
     sample_tiles: int | None = _setting(
         None, "Train on this many random tiles of a bag. It can lose small lesions.", ge=1
     )

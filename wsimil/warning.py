@@ -29,6 +29,7 @@ class WarningKind(StrEnum):
     BASELINE_IS_BETTER = auto()
     INTERVAL_TOO_NARROW = auto()
     TILES_SAMPLED = auto()
+    COLOUR_SENSITIVE = auto()
     THRESHOLD_SHIFTED = auto()
     EVIDENCE_ESTIMATED = auto()
     # About a slide's result

@@ -20,6 +20,7 @@ OTHER_VALUES = {
         "epochs": 3,
         "learning_rate": 0.1,
         "whole_bags": True,
+        "colour_augmentation": False,
         "sample_tiles": 5,
     },
     Drawing: {

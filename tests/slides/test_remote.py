@@ -88,8 +88,8 @@ def test_signed_urls_serve_every_command_and_are_not_kept(study, slides, client,
         assert review.slide(index).slide.plane.width == 1280
         store = Store(out / "results/store")
         bags = BagSet.open(store, store.encoder(()), ["s00"])
-        shifts = measure_shifts(bags, ["s00"], Compute(**here), slides_by_id(table))
-        assert list(shifts) == ["s00"]
+        shifts, failed = measure_shifts(bags, ["s00"], Compute(**here), slides_by_id(table))
+        assert (list(shifts), failed) == (["s00"], {})
         wsimil.export(out / "results/store", format="clam", out=out / "clam")
         assert not wsimil.import_features(out / "clam", out=out / "back", slides=table).failed
     kept = b"".join(file.read_bytes() for file in out.rglob("*") if file.is_file())

@@ -2,18 +2,23 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageFilter
+from safetensors.torch import load_file
 from scipy.special import expit
 
 import wsimil
 from tests.making import read_rows, write_bags, write_table, write_tiff
 from wsimil import InputError
 from wsimil.evaluation.domain_shift import cohort_shift_warnings, slide_warnings
+from wsimil.outputs import keys
+from wsimil.outputs.model import ModelManifest
 from wsimil.slides.synthetic import draw_slide
+from wsimil.store.shifts import FeatureShifts
 from wsimil.store.store import Store
 
 LINEAR = {"model": "linear", "folds": 3, "inner_folds": 2}
@@ -55,14 +60,40 @@ def test_a_model_follows_its_stain_setting_and_a_failed_fit_is_named(fast, clien
     assert "--stain is none, but the model was trained with macenko" in unnormalised.warnings
 
 
-def test_training_without_the_slides_says_what_is_lost(store, cohort, client, tmp_path, caplog):
+def test_colour_augmentation_steadies_a_model_and_uses_no_test_slide(
+    store, cohort, client, tmp_path
+):
+    def train(name, **settings):
+        options = {"labels": cohort / "labels.csv", "out": tmp_path / name, "client": client}
+        trained = wsimil.train(store, **options, **LINEAR, **settings)
+        model = ModelManifest.read(trained.path)
+        tensors = load_file(trained.path / model.members[0].file)
+        weight = (tensors["classifiers.0.linear.weight"] / tensors["std"]).numpy()
+        return model, weight, "embedded again" in trained.metrics["methods"]
+
+    (model, weight, said), (_, plain, plain_said) = (
+        train("on"),
+        train("off", colour_augmentation=False),
+    )
+    assert (said, plain_said) == (True, False)
+    bags = {slide: Store(store).bag(slide, model.encoder.name) for slide in model.trained_on}
+    files = {s: Store(store).work_log.cache_file(keys.shifts_key(bag)) for s, bag in bags.items()}
+    shifts = np.concatenate([FeatureShifts.read(file).colour for file in files.values()])
+    assert (shifts @ weight.T).std() < 0.5 * (shifts @ plain.T).std()
+
+    for slide in model.folds[model.members[0].fold].held_out:
+        cached = FeatureShifts.read(files[slide])
+        replace(cached, colour=cached.colour + 5).write(files[slide])
+    np.testing.assert_array_equal(train("again")[1], weight)
+
+
+def test_training_without_the_slides_says_what_is_lost(store, cohort, client, tmp_path):
     shutil.rmtree(store / ".work/cache")
     for slide_id in Store(store).ids():
         record = Store(store).slide(slide_id).model_copy(update={"path": "/gone/s.tif"})
         Store(store).update_slide(slide_id, record)
     options = {"labels": cohort / "labels.csv", "out": tmp_path / "model", "client": client}
-    assert not wsimil.train(store, **options, **LINEAR).failed
-    assert "12 training slides could not be embedded again" in caplog.text
+    assert "colour_sensitive" in kinds(wsimil.train(store, **options, **LINEAR))
 
 
 def test_the_warning_says_in_what_way_a_slide_differs(study, client, tmp_path):

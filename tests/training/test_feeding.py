@@ -42,7 +42,7 @@ def test_held_streamed_and_chunked_bags_train_alike(bags, monkeypatch):
     assert_close(trained(bags, 0), held, rtol=0, atol=0)
     monkeypatch.setattr("wsimil.store.tensors._WHOLE_VALUES", 0)
     monkeypatch.setattr(feeding, "_STEP_ROWS", 0)
-    assert_close(trained(bags, 0), held, rtol=0, atol=1e-2)
+    assert_close(trained(bags, 0), held, rtol=0, atol=1e-4)
 
 
 def test_pooled_moments_are_those_of_all_tiles(bags):

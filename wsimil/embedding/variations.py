@@ -1,4 +1,4 @@
-"""Embed a few of a slide's tiles again, blurred and at other scales."""
+"""Embed a few of a slide's tiles again as another lab or scanner might have made them."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -10,14 +10,28 @@ from scipy.ndimage import gaussian_filter
 
 from wsimil.embedding.colour_table import ColourTable
 from wsimil.embedding.engine import Engine
+from wsimil.embedding.stains import MACENKO_STAINS, WHITE, density
 from wsimil.embedding.timing import Clock
 from wsimil.geometry import Coords, Pixels
 from wsimil.slides.reader import SlideReader
 from wsimil.slides.tiles import tile_reader
 from wsimil.store.shifts import FeatureShifts
 
-VARIED_TILES = 3
+RECOLOURED_TILES = 8
 _BLUR_UM = 2.0
+_LOG_DEPTHS = (-1.0, 0.6)
+"""All densities are multiplied by between 0.37 and 1.8."""
+_STAIN_SPREAD, _CHANNEL_SPREAD, _GLASS_SPREAD = 0.35, 0.25, 0.03
+_STAINS = np.vstack([MACENKO_STAINS, np.cross(*MACENKO_STAINS)])
+
+
+def in_other_colours(tile: Pixels, rng: np.random.Generator) -> Pixels:
+    """Change at random the amount of each stain, the scanner's channels and the glass."""
+    amounts = np.diag([*rng.lognormal(0, _STAIN_SPREAD, 2), 1])
+    channels = rng.lognormal(rng.uniform(*_LOG_DEPTHS), _CHANNEL_SPREAD, 3)
+    mixing = np.linalg.inv(_STAINS) @ amounts @ _STAINS * channels
+    densities = density(tile.astype(float)) @ mixing + rng.normal(0, _GLASS_SPREAD, 3)
+    return np.asarray((WHITE * np.exp(-densities) - 1).round().clip(0, 255), np.uint8)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,16 +47,19 @@ class Variations:
     tile_um: float
     tick: Callable[[], None]
 
-    def shifts(self, coords: Coords, stored: NDArray[np.float16]) -> FeatureShifts:
+    def shifts(
+        self, coords: Coords, stored: NDArray[np.float16], rng: np.random.Generator
+    ) -> FeatureShifts:
         """Return how the `stored` features of the tiles at `coords` move."""
         tiles = self._read(coords, 1)
         sigma = _BLUR_UM * tiles.shape[1] / self.tile_um
         changed = {
-            "blur": gaussian_filter(tiles, (0, sigma, sigma, 0)),
-            "zoom_in": self._read(coords, 0.5),
-            "zoom_out": self._read(coords, 2),
+            "colour": np.stack([in_other_colours(tile, rng) for tile in tiles]),
+            "blur": gaussian_filter(tiles[:1], (0, sigma, sigma, 0)),
+            "zoom_in": self._read(coords[:1], 0.5),
+            "zoom_out": self._read(coords[:1], 2),
         }
-        moved = {name: self._encode(each) - stored for name, each in changed.items()}
+        moved = {name: self._encode(each) - stored[: len(each)] for name, each in changed.items()}
         return FeatureShifts(**moved)
 
     def _read(self, coords: Coords, scale: float) -> Pixels:

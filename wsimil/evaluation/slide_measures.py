@@ -86,7 +86,7 @@ def _change_map(tiles: TileDistribution, means: Floats, shifts: Sequence[Feature
     """Return the least-squares amount of each change in a slide's mean feature, as z-scores."""
     if len(shifts) < _LEAST_SLIDES:
         return np.empty((0, means.shape[1] + 1))
-    changes = np.hstack([np.array([s.blur, s.zoom_in, s.zoom_out]) for s in shifts]).mean(1)
+    changes = np.mean([np.vstack([s.blur, s.zoom_in, s.zoom_out]) for s in shifts], 0)
     # Whitening is a symmetric map of standardised features, so it is its own transpose.
     amounts = tiles.whitened(np.linalg.pinv(tiles.whitened(changes)).T * tiles.std) / tiles.std
     spread = small_cohort_factor(len(means)) * (means @ amounts.T).std(0)

@@ -1,6 +1,7 @@
 """What is known to weaken a cross-validation before it has been run."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 from wsimil.cohort.plan import Plan
 from wsimil.errors import counted, some
@@ -25,6 +26,20 @@ def training_warnings(plan: Plan, features: BagSet, fitting: Fitting) -> list[Wa
         message = f"Training sees {sample} tiles of a bag at a time, which can lose small lesions."
         found.append(warning(WarningKind.TILES_SAMPLED, message))
     return found
+
+
+def colour_warnings(shifted: int, failed: Mapping[str, str]) -> list[WarningRecord]:
+    """Warn if most of the slides that were to be embedded in other colours could not be."""
+    if len(failed) <= shifted:
+        return []
+    first, cause = next(iter(failed.items()))
+    message = (
+        f"The model may not hold up in another lab's colours, because {len(failed)} of the "
+        f"{len(failed) + shifted} slides needed for that could not be embedded again ({first}: "
+        f"{cause}) Run `wsimil embed` on the slides where they are now, and train again; or use "
+        "--no-colour-augmentation."
+    )
+    return [warning(WarningKind.COLOUR_SENSITIVE, message)]
 
 
 def _duplicates(plan: Plan, features: BagSet) -> list[WarningRecord]:

@@ -107,10 +107,7 @@ class MeasuresJob:
 
 
 def measure_training_slides(
-    work: CrossValidation,
-    moments: Mapping[str, Moments],
-    shifts: list[FeatureShifts],
-    compute: Compute,
+    work: CrossValidation, moments: Mapping[str, Moments], compute: Compute
 ) -> SlideMeasures:
     """Describe one slide each of a sample of the training patients."""
     of_patients = {patient: slide for slide, patient in work.training_slides.items()}
@@ -120,7 +117,7 @@ def measure_training_slides(
         moments={
             s: moments[s] for s in sorted(of_patients.values(), key=digest)[:_MEASURED_SLIDES]
         },
-        shifts=shifts,
+        shifts=[shifts for slide, shifts in work.shifts.items() if slide in work.training_slides],
     )
     (measures,) = _run_all("describe", MeasuresJob.run, {"describing": job}, compute).values()
     return measures

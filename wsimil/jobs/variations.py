@@ -1,4 +1,4 @@
-"""Find how the training slides' features move under changes of focus and scale."""
+"""Find how the training slides' features move under changes of colour, focus and scale."""
 
 import logging
 from collections.abc import Mapping
@@ -27,7 +27,8 @@ from wsimil.store.store import Store
 
 log = logging.getLogger(__name__)
 
-_MOST_SLIDES = 16
+_MOST_SLIDES = 64
+_AT_ONCE = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,13 +45,13 @@ class VariationJob:
     def run(self, task: Task) -> FeatureShifts:
         """Embed a few of its tiles again, changed."""
         from wsimil.embedding.engines import load_engine
-        from wsimil.embedding.variations import VARIED_TILES, Variations
+        from wsimil.embedding.variations import RECOLOURED_TILES, Variations
 
         bag, tiling = self.store.bag(self.slide_id, self.encoder.name), self.store.manifest.tiling
         edge, coords = bag.slide.tile_px_level0, bag.coords()
         assert tiling and edge and bag.slide.mpp and coords is not None
         rng = np.random.default_rng(int(bag.version, 16))
-        rows = rng.permutation(len(bag))[:VARIED_TILES]
+        rows = rng.permutation(len(bag))[:RECOLOURED_TILES]
         downsample = tiling.mpp / bag.slide.mpp
         with self._open(bag, task) as slide:
             colours = fit_colours(
@@ -70,7 +71,7 @@ class VariationJob:
                 tile_um=tiling.tile_px * tiling.mpp,
                 tick=task.tick,
             )
-            shifts = variations.shifts(coords[rows], bag.read_rows(rows))
+            shifts = variations.shifts(coords[rows], bag.read_rows(rows), rng)
         shifts.write(self.cache)
         return shifts
 
@@ -88,13 +89,13 @@ class VariationJob:
 
 def measure_shifts(
     features: BagSet, slides: list[str], compute: Compute, remote: Mapping[str, Source]
-) -> dict[str, FeatureShifts]:
-    """Return the shifts of a sample of `slides`, as far as their files can still be read.
+) -> tuple[dict[str, FeatureShifts], dict[str, str]]:
+    """Return the shifts of a sample of `slides`, and the cause for each that failed.
 
     The sample depends on the slides' ids alone, so that other labels can reuse most of it.
     """
     if features.store.manifest.imported:
-        return {}
+        return {}, {}
     shifts, jobs, failed = {}, {}, {}
     for slide_id in sorted(slides, key=digest)[:_MOST_SLIDES]:
         cache = features.store.work_log.cache_file(keys.shifts_key(features.bags[slide_id]))
@@ -109,18 +110,11 @@ def measure_shifts(
                 remote=remote.get(slide_id),
             )
     if jobs:
-        log.info("Embedding a few tiles of %d slides again, blurred and rescaled.", len(jobs))
-    results = run_tasks("vary", VariationJob.run, jobs, compute, kind="model")
+        log.info("Embedding a few tiles of %d slides again, in other colours.", len(jobs))
+    results = run_tasks("vary", VariationJob.run, jobs, compute, kind="embed", depth=_AT_ONCE)
     for slide_id, result in results:
         if isinstance(result, Failure):
             failed[slide_id] = result.message
         else:
             shifts[slide_id] = result
-    if len(failed) > len(shifts):
-        log.warning(
-            "%d training slides could not be embedded again (%s: %s) The model is not affected, "
-            "but its warnings may not tell a change of focus or scale from one of tissue.",
-            len(failed),
-            *min(failed.items()),
-        )
-    return dict(sorted(shifts.items()))
+    return dict(sorted(shifts.items())), dict(sorted(failed.items()))

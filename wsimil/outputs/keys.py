@@ -7,7 +7,7 @@ Stored bags have no key of this kind, since they can take days to compute and ar
 request. They record the versions of their rules instead: see `wsimil.recipe`.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from wsimil.cohort.plan import Plan
@@ -18,10 +18,10 @@ from wsimil.store.bag import Bag
 from wsimil.store.records import SlideRecord
 from wsimil.warning import WarningRecord
 
-TRAINING_VERSION = 3
+TRAINING_VERSION = 4
 REPORT_VERSION = 1
 PREDICTION_VERSION = 1
-SHIFTS_VERSION = 2
+SHIFTS_VERSION = 3
 DRAWING_VERSION = 2
 DETAIL_VERSION = 1
 
@@ -44,8 +44,12 @@ def model_key(
     candidates: Mapping[str, Sequence[Any]],
     fitting: Fitting,
     seed: int,
+    shifted: Collection[str] = (),
 ) -> str:
-    """Return the key of a model's members. `candidates` describes each network tried."""
+    """Return the key of a model's members.
+
+    `candidates` describes each network tried, and `shifted` has the slides whose shifts are known.
+    """
     used = [bags[slide] for case in plan.cases for slide in case.slides]
     inputs = {
         "bags": [(bag.features.encoder.name, bag.version) for bag in used],
@@ -59,6 +63,10 @@ def model_key(
         "sample_tiles": fitting.sample_tiles,
         "seed": seed,
     }
+    if shifted:
+        inputs["shifts"] = [SHIFTS_VERSION, sorted(shifted)]
+    if not fitting.colour_augmentation:
+        inputs["colour_augmentation"] = False
     return digest(TRAINING_VERSION, inputs)
 
 

@@ -23,6 +23,7 @@ def training_methods(work: CrossValidation, trained: Sequence[TrainedFold]) -> s
         _features(work),
         _folds(work),
         _training(work),
+        _colour(work),
         _short_lists(work, trained),
         _selection(work, trained),
         INTERVALS,
@@ -85,6 +86,17 @@ def _training(work: CrossValidation) -> str:
             f"{work.fitting.epochs} epochs, and kept the epoch with the lowest validation loss."
         )
     return text
+
+
+def _colour(work: CrossValidation) -> str:
+    if not work.shifts:
+        return ""
+    return (
+        f"A few tiles each of {len(work.shifts)} slides were embedded again under random changes "
+        "of stain and scanner colour. The resulting shifts of the features, from each fold's own "
+        "training slides, were added at random to the bags in training, and a linear model's "
+        "response to them was penalised."
+    )
 
 
 def _short_lists(work: CrossValidation, trained: Sequence[TrainedFold]) -> str:

@@ -16,7 +16,7 @@ from wsimil.evaluation.assessment import Assessment
 from wsimil.evaluation.baselines import baseline_warnings, score_baselines
 from wsimil.evaluation.covariates import compare_covariates
 from wsimil.evaluation.out_of_fold import HeldOut, score_out_of_fold
-from wsimil.evaluation.training_warnings import training_warnings
+from wsimil.evaluation.training_warnings import colour_warnings, training_warnings
 from wsimil.logs import log_warnings, report_failure
 from wsimil.outcome import Outcome
 from wsimil.outputs.distribution import SlideMeasures
@@ -49,7 +49,7 @@ class Study:
     @cached_property
     def warnings(self) -> list[WarningRecord]:
         """Those that do not depend on the predictions."""
-        return training_warnings(self.work.plan, self.work.features, self.work.fitting)
+        return work_warnings(self.work)
 
     @cached_property
     def manifest(self) -> ModelManifest:
@@ -60,6 +60,12 @@ class Study:
         """The labelled slides that could not be used, with the cause."""
         labelled = self.work.plan.cohort.labelled
         return {s: cause for s, cause in sorted(self.work.features.failed.items()) if s in labelled}
+
+
+def work_warnings(work: CrossValidation) -> list[WarningRecord]:
+    """Return the warnings that are known before training."""
+    found = training_warnings(work.plan, work.features, work.fitting)
+    return found + colour_warnings(len(work.shifts), work.unshifted)
 
 
 def write_model(study: Study) -> None:

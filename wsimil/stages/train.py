@@ -11,7 +11,6 @@ from wsimil.cluster.connect import shared
 from wsimil.cohort.plan import split
 from wsimil.embedding.specs import permitted
 from wsimil.errors import some
-from wsimil.evaluation.training_warnings import training_warnings
 from wsimil.jobs.models_to_run import checked_plan, columns_of, several_to_train
 from wsimil.jobs.training import check_memory, measure_training_slides, read_moments, train_and_test
 from wsimil.jobs.variations import measure_shifts
@@ -20,7 +19,7 @@ from wsimil.logs import log_warnings, logged
 from wsimil.outcome import Outcome
 from wsimil.outputs.model import check_model_folder, is_finished, locked_for_training
 from wsimil.report.biomarkers import write_overview
-from wsimil.report.model import Study, model_outcome, write_model
+from wsimil.report.model import Study, model_outcome, work_warnings, write_model
 from wsimil.settings import (
     Architecture,
     Compute,
@@ -90,20 +89,23 @@ def train_on(
 
 def _train(work: CrossValidation, compute: Compute, remote: Mapping[str, Source]) -> Outcome:
     """Train one model, unless its folder has it already."""
-    out = work.out
+    out, features = work.out, work.features
     with logged(out, "train"), locked_for_training(out):
         work.plan.cohort.log_reading()
-        warnings = training_warnings(work.plan, work.features, work.fitting)
+        if work.fitting.colour_augmentation:
+            shifts, failed = measure_shifts(features, list(work.training_slides), compute, remote)
+            work = replace(work, shifts=shifts, unshifted=failed)
+        warnings = work_warnings(work)
         log_warnings(warnings)
         networks = [candidate.network for candidate in work.candidates.values()]
         if is_finished(out, work.report_key(warnings), networks):
             log.info("%s is already trained on these slides with these settings.", out)
         else:
-            write_model(_cross_validate(work, compute, remote))
+            write_model(_cross_validate(work, compute))
         return model_outcome(out, already_logged=warnings)
 
 
-def _cross_validate(work: CrossValidation, compute: Compute, remote: Mapping[str, Source]) -> Study:
+def _cross_validate(work: CrossValidation, compute: Compute) -> Study:
     with shared(compute, "model", sum(len(fold.members) for fold in work.plan.folds)) as compute:
         check_memory(work, compute)
         moments, damaged = read_moments(work, compute)
@@ -114,6 +116,5 @@ def _cross_validate(work: CrossValidation, compute: Compute, remote: Mapping[str
         work.plan.log_summary()
         log.info("Training %s.", some(work.candidates))
         trained, held_out = train_and_test(work, moments, compute)
-        shifts = measure_shifts(work.features, list(work.training_slides), compute, remote)
-        measures = measure_training_slides(work, moments, list(shifts.values()), compute)
+        measures = measure_training_slides(work, moments, compute)
     return Study(work=work, trained=trained, held_out=held_out, moments=moments, measures=measures)

@@ -17,6 +17,7 @@ from wsimil.files import atomic
 class FeatureShifts:
     """Changed features minus the stored ones, (tiles, D), for each kind of change."""
 
+    colour: NDArray[np.float32]
     blur: NDArray[np.float32]
     zoom_in: NDArray[np.float32]
     zoom_out: NDArray[np.float32]

@@ -12,6 +12,8 @@ from wsimil.targets.target import Calibration, Target
 
 FEATURE_PENALTIES = (3000.0, 1000.0, 300.0, 100.0, 30.0, 10.0)
 """For a few hundred standardised features. Of those that do equally well, the first is taken."""
+_CURVATURE = 0.25
+"""About that of a case's loss in its output."""
 
 Split = tuple[Sequence[int], Sequence[int]]
 
@@ -36,6 +38,11 @@ class RidgeProblem:
     target: Target
     x: Floats
     labels: Labels
+    noise: Floats | None = None
+    """Samples, (samples, D), of what may be added to a case.
+
+    The outputs' response to them is penalised: to second order, that is training with them added.
+    """
 
     def fit(self, train: Sequence[int], penalties: Sequence[float]) -> list[Ridge]:
         """Fit a model for each penalty."""
@@ -43,22 +50,26 @@ class RidgeProblem:
         mean, std = x.mean(0), np.maximum(x.std(0), 0.01 * x.std(0).mean() or 1)
         x = (x - mean) / std
         labels = self.target.training_labels(self.labels[list(train)], range(len(train)))
-        left, singular, axes = np.linalg.svd(x, full_matrices=False)
+        noise = x[:0] if self.noise is None else self.noise / std
+        noise = noise * np.sqrt(len(x) / max(1, len(noise)))
+        left, singular, axes = np.linalg.svd(np.vstack([x, noise]), full_matrices=False)
         models = []
         for penalty in penalties:
             # With components scaled like this, the optimiser needs only a few steps.
-            gains = 1 / np.sqrt(singular**2 / 4 + penalty)
-            design = np.column_stack([left * singular * gains, np.full(len(x), len(x) ** -0.5)])
-            found = self._minimise(design, labels, np.r_[penalty * gains**2, 0], count)
+            gains = 1 / np.sqrt(_CURVATURE * singular**2 + penalty)
+            cases, added = np.split(left * singular * gains, [len(x)])
+            design = np.column_stack([cases, np.full(len(x), len(x) ** -0.5)])
+            quadratic = np.diag(penalty * gains**2) + _CURVATURE * added.T @ added
+            found = self._minimise(design, labels, np.pad(quadratic, (0, 1)), count)
             weight = axes.T @ (gains[:, None] * found[:-1])
             models.append(Ridge(mean=mean, std=std, weight=weight, bias=found[-1] * design[0, -1]))
         return models
 
-    def _minimise(self, design: Floats, labels: Labels, penalties: Floats, count: int) -> Floats:
+    def _minimise(self, design: Floats, labels: Labels, quadratic: Floats, count: int) -> Floats:
         def objective(flat: Floats) -> tuple[float, Floats]:
             weights = flat.reshape(-1, count)
             loss, gradient = self.target.linear_loss(design @ weights, labels)
-            shrinking = penalties[:, None] * weights
+            shrinking = quadratic @ weights
             return loss + (shrinking * weights).sum() / 2, (design.T @ gradient + shrinking).ravel()
 
         start = np.zeros(design.shape[1] * count)

@@ -1,7 +1,7 @@
 """Which members a cross-validation needs, and how they become one model."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,10 +21,12 @@ from wsimil.recipe import Recipe
 from wsimil.settings import Fitting, OperatingPoint, Splitting
 from wsimil.store.bag_set import BagSet
 from wsimil.store.moments import Moments
+from wsimil.store.shifts import FeatureShifts
 from wsimil.targets.operating_point import mean_on_logit_scale, thresholds_at
 from wsimil.targets.scored import Labels
 from wsimil.training.blending import Blend, blend, by_case
 from wsimil.training.candidates import Candidate
+from wsimil.training.colour_shifts import Shifts, colour_shifts
 from wsimil.training.costs import USUAL_LAYERS, FoldCost, fold_costs
 from wsimil.training.tasks import Cases
 from wsimil.training.workspace import MemberId, Workspace
@@ -68,6 +70,10 @@ class CrossValidation:
     candidates: dict[str, Candidate]
     fitting: Fitting
     operating_point: OperatingPoint
+    shifts: Mapping[str, FeatureShifts] = field(default_factory=dict)
+    """How the features of some slides move when their tiles are changed."""
+    unshifted: Mapping[str, str] = field(default_factory=dict)
+    """Why that could not be found for other slides."""
 
     @property
     def splitting(self) -> Splitting:
@@ -86,6 +92,7 @@ class CrossValidation:
             candidates={name: each.identity for name, each in self.candidates.items()},
             fitting=self.fitting,
             seed=self.splitting.seed,
+            shifted=self.shifts,
         )
 
     @property
@@ -149,6 +156,11 @@ class CrossValidation:
             encoder=self.features.encoder.name,
             by_index=dict(zip(indices, cases, strict=True)),
         )
+
+    def colour_shifts(self, indices: Iterable[int]) -> Shifts:
+        """Return the shifts that members who train on these cases are augmented with."""
+        slides = (slide for index in indices for slide in self.plan.cases[index].slides)
+        return colour_shifts(self.shifts, slides, self.features.encoder.width)
 
     def members(self, fold: int, candidates: Iterable[str]) -> list[MemberId]:
         """Return a fold's members of some candidates."""

@@ -93,8 +93,12 @@ class Trainer:
         labels: Labels,
         fitting: Fitting,
         seed: int,
+        shifts: Tensor | None = None,
     ) -> None:
-        """`labels` are on the scale of the loss: see `Target.training_labels`."""
+        """`labels` are on the scale of the loss: see `Target.training_labels`.
+
+        `shifts` are for colour augmentation, and in the space of the feeder's tiles.
+        """
         torch.manual_seed(seed)
         self.rng, self.history = np.random.default_rng(seed), History()
         self._feeder, self._target, self._fitting = feeder, target, fitting
@@ -102,7 +106,8 @@ class Trainer:
         self.network = candidate.make(feeder.width, len(target.outputs)).to(feeder.device)
         self.average = copy.deepcopy(self.network).eval().requires_grad_(False)
         self.best = copy.deepcopy(self.average)
-        self._noise = Noise(candidate.noise, feeder.width, feeder.device, self.rng)
+        shifts = torch.empty(0, feeder.width) if shifts is None else shifts
+        self._noise = Noise(candidate.noise, shifts.to(feeder.device), self.rng)
         self._weights = list[Tensor](self.network.parameters())
         self._averages = list[Tensor](self.average.parameters())
         self._optimiser = AdamW(self._weights, fitting.learning_rate)

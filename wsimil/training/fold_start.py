@@ -12,6 +12,7 @@ from torch import Tensor
 from wsimil.arrays import Floats
 from wsimil.store.moments import Moments
 from wsimil.store.tensors import stored_chunks
+from wsimil.training.colour_shifts import Shifts
 from wsimil.training.projection import Projection, fit_projection
 from wsimil.training.sizes import WITNESS_TILES
 from wsimil.training.tasks import Cases, Worker
@@ -28,12 +29,15 @@ class FoldStart:
 
     projection: Projection
     filters: Tensor
+    shifts: Tensor
+    """The projected colour shifts, (shifts, rank)."""
 
     @classmethod
     def load(cls, workspace: Workspace, fold: int, device: str) -> Self:
         saved = workspace.read_tensors(workspace.fold_start(fold))
         tensors = {name: tensor.to(device, copy=True) for name, tensor in saved.items()}
-        return cls(filters=tensors.pop("filters"), projection=Projection(**tensors))
+        filters, shifts = tensors.pop("filters"), tensors.pop("shifts")
+        return cls(projection=Projection(**tensors), filters=filters, shifts=shifts)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +51,7 @@ class PrepareFold:
     moments: Moments
     means: Floats
     """Each case's mean feature."""
+    shifts: Shifts
     training: list[list[int]]
     """The training cases of each inner split."""
     workspace: Workspace
@@ -68,6 +73,7 @@ class PrepareFold:
         search = WitnessSearch(bags, [self._strata[case] for case in chosen], rng, worker.tick)
         filters = torch.stack([search.filters(np.isin(chosen, train)) for train in self.training])
         tensors = {"mean": mean, "std": std, "axes": axes, "filters": filters @ whitening.T}
+        tensors["shifts"] = torch.tensor(self.shifts).to(worker.device) / std @ axes
         write_tensors(self.workspace.fold_start(self.fold), tensors)
 
     @cached_property

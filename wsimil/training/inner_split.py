@@ -11,6 +11,7 @@ from wsimil.settings import Fitting
 from wsimil.store.moments import Moments
 from wsimil.targets.target import Target
 from wsimil.training.candidates import Candidate
+from wsimil.training.colour_shifts import Shifts
 from wsimil.training.costs import USUAL_EPOCHS, FoldCost
 from wsimil.training.feeding import WholeBags
 from wsimil.training.fit import Trainer
@@ -27,6 +28,7 @@ class InnerSplit:
     target: Target
     moments: Moments
     """The feature moments of the training cases alone."""
+    shifts: Shifts
     files: dict[Path, Candidate]
     """The members that are missing, by where they are to be saved."""
     fitting: Fitting
@@ -60,6 +62,7 @@ class InnerSplit:
             labels=self.target.training_labels(labels_of(cases), train),
             fitting=self.fitting,
             seed=self.seed,
+            shifts=torch.tensor(self.shifts) / feeder.std,
         )
 
         def tick() -> None:

@@ -12,6 +12,7 @@ from wsimil.outputs.members import save_member
 from wsimil.targets.ridge import FEATURE_PENALTIES, Ridge, RidgeProblem
 from wsimil.targets.scored import Labels
 from wsimil.targets.target import Target
+from wsimil.training.colour_shifts import BAG_STRENGTH, SHIFTED_SHARE, Shifts
 from wsimil.training.tasks import Worker
 
 
@@ -25,6 +26,7 @@ class FitRidge:
     labels: Labels
     """Both are in the order of `cases`."""
     splits: list[tuple[list[int], list[int]]]
+    shifts: Shifts
     files: list[Path]
     """Where each split's member is saved."""
 
@@ -33,7 +35,8 @@ class FitRidge:
         rows = [
             ([row_of[c] for c in train], [row_of[c] for c in val]) for train, val in self.splits
         ]
-        problem = RidgeProblem(target=self.target, x=self.means, labels=self.labels)
+        noise = BAG_STRENGTH * SHIFTED_SHARE**0.5 * self.shifts
+        problem = RidgeProblem(target=self.target, x=self.means, labels=self.labels, noise=noise)
         chosen = problem.validate(rows, FEATURE_PENALTIES)
         for file, ridge, (_, val) in zip(self.files, chosen.models, rows, strict=True):
             outputs = ridge(self.means[val]).tolist()

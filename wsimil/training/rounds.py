@@ -47,6 +47,7 @@ class TrainRound:
             worker.tick()
         train, val = range(len(self.train)), range(len(self.train), len(lists))
         labels = np.array([*self.train.values(), *self.val.values()])
+        start = FoldStart.load(workspace, member.fold, worker.device)
         trainer = Trainer(
             candidate=self.candidate,
             feeder=ShortLists(lists, worker.device),
@@ -54,13 +55,13 @@ class TrainRound:
             labels=self.target.training_labels(labels, train),
             fitting=self.fitting,
             seed=self.seed,
+            shifts=start.shifts,
         )
         if self.round:
             state = workspace.read_tensors(workspace.state(member, self.round - 1))
             trainer.restore(state, read_history(workspace, member, self.round - 1))
         elif self.candidate.start == "witness":
-            filters = FoldStart.load(workspace, member.fold, worker.device).filters[member.split]
-            trainer.start_from_witnesses(filters, train, worker.tick)
+            trainer.start_from_witnesses(start.filters[member.split], train, worker.tick)
         trainer.fit(train, val, last_epochs(self.fitting.epochs)[self.round], worker.tick)
         write_tensors(workspace.state(member, self.round), trainer.state())
         write_json(workspace.history(member, self.round), asdict(trainer.history))

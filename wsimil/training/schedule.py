@@ -80,6 +80,7 @@ class Schedule:
                     means=np.array([self._moments[case].mean for case in fold.seen]),
                     labels=work.plan.labels[fold.seen],
                     splits=fold.members,
+                    shifts=work.colour_shifts(fold.seen),
                     files=[work.out / work.member_file(member) for member in members],
                 )
         return Phase(tasks=tasks, seconds=0, seconds_after=1)
@@ -94,6 +95,7 @@ class Schedule:
                 val=work.cases(val),
                 target=work.plan.target,
                 moments=Moments.pooled([self._moments[index] for index in train]),
+                shifts=work.colour_shifts(train),
                 files={
                     work.out / work.member_file(m): work.candidates[m.candidate] for m in members
                 },
@@ -115,6 +117,7 @@ class Schedule:
                 sizes={case: work.sizes[case] for case in seen},
                 moments=Moments.pooled([self._moments[case] for case in seen]),
                 means=np.array([self._moments[case].mean for case in seen], np.float32),
+                shifts=work.colour_shifts(seen),
                 training=[train for train, _ in self._folds[fold].members],
                 workspace=self._workspace,
                 seed=seed_of(work.splitting.seed, fold),
