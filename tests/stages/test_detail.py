@@ -46,9 +46,7 @@ def test_an_outline_follows_a_lesion_that_the_score_follows(tmp_path, edge, n):
     assert (painted >= 0.5).sum() * 100 == pytest.approx(region.shape.area, rel=0.04)
 
 
-def test_shifted_tiles_are_scored_as_stored_ones_and_change_no_prediction(
-    study, cohort, client, tmp_path
-):
+def test_shifted_tiles_are_scored_as_stored_ones(study, cohort, client, tmp_path):
     slide, folder = cohort / "slides/s01.tif", tmp_path / "s01"
     wsimil.predict(study.path / "model", slide, out=tmp_path, stain="reinhard", client=client)
     manifest, chosen = ResultsManifest.read(tmp_path), Settings(HEATMAP, None, {"client": client})
@@ -61,9 +59,14 @@ def test_shifted_tiles_are_scored_as_stored_ones_and_change_no_prediction(
     assert not failed
     assert again["s01"][:, 1] == pytest.approx(tiles.columns["score_tumor"][::3], abs=0.01)
 
+
+def test_detail_moves_the_outline_and_changes_no_prediction(study, cohort, client, tmp_path):
+    folder = tmp_path / "s01"
+    wsimil.predict(study.path / "model", cohort / "slides/s01.tif", out=tmp_path, client=client)
     files = [folder / "tiles.csv", folder / "slide.json", tmp_path / "predictions.csv"]
     before, coarse = [file.read_bytes() for file in files], read_rows(folder / "regions.csv")
     assert not wsimil.heatmap(tmp_path, detail=2, client=client).failed
     assert [file.read_bytes() for file in files] == before
     assert read_rows(folder / "regions.csv")[0]["area_mm2"] != coarse[0]["area_mm2"]
-    assert not detail_jobs(tmp_path, asked, {}, chosen)
+    chosen = Settings(HEATMAP, None, {"client": client})
+    assert not detail_jobs(tmp_path, ResultsManifest.read(tmp_path), {}, chosen)
