@@ -1,4 +1,4 @@
-"""Write the tiny store, models and results that pin a format version. Run it once a version.
+"""Write the tiny stores, models and results that pin a format version. Run it once a version.
 
 python -m scripts.make_format_sample tests/formats/2
 """
@@ -6,31 +6,86 @@ python -m scripts.make_format_sample tests/formats/2
 import shutil
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
-import wsimil
-from tests.making import save_tiny_encoder, write_cohort, write_table
-from wsimil.models import NETWORKS
-from wsimil.viewer.review import Review
+from distributed import Client
 
-with tempfile.TemporaryDirectory(prefix="wsimil-") as folder:
-    work = write_cohort(Path(folder), 6, size=(512, 512))
-    encoder = str(save_tiny_encoder(work / "encoder"))
-    store = wsimil.embed(work / "slides", out=work / "store", encoder=encoder, tile_px=128).path
+import wsimil
+from tests.making import save_tiny_encoder, write_table
+from wsimil.models import NETWORKS
+from wsimil.slides.synthetic import draw_slide, write_slide
+from wsimil.viewer.review import Change, Review
+
+SLIDES = 12
+SMALL = {"fold_column": "split", "inner_folds": 2, "learning_rate": 0.03}
+NARROW = {"widths": (4, 4)}
+OPTIONS = dict.fromkeys(NETWORKS, NARROW) | {
+    "attnet": NARROW | {"attention_width": 2},
+    "gated-attnet": NARROW | {"attention_width": 2},
+    "clam-sb": {"widths": (4,), "attention_width": 2},
+    "transmil": {"widths": (8,)},
+    "linear": {},
+}
+REMADE = ("encoder", "h5", "logs", ".*", "masks", "charts", "metrics.json")
+PICTURES = ("*.html", "*.png", "*.jpg")
+
+
+def write_slides(folder):
+    """Odd slides have a dark block, which is plain enough for a tiny network to learn."""
+    for n in range(SLIDES):
+        pixels = draw_slide((512, 512), n, lesion=False).copy()
+        if n % 2:
+            pixels[128:384, 128:384] = pixels[128:384, 128:384] * (0.65, 0.45, 0.8)
+        write_slide(folder / f"s{n:02}.tif", pixels)
+
+
+def write_labels(path):
     rows = [
-        (f"s{n:02}", ("normal", "tumor")[n % 2], "train" if n < 4 else "test") for n in range(6)
+        (f"s{n:02}", ("normal", "tumor")[n % 2], n % 2 + n / 10, 30 - 15 * (n % 2) - n, 1, part)
+        for n, part in enumerate(["train"] * (SLIDES - 4) + ["test"] * 4)
     ]
-    options = {"labels": write_table(work / "labels.csv", "slide,label,split", rows)}
-    options |= {"fold_column": "split", "inner_folds": 2, "widths": (4, 4), "workers": 1}
-    for name in NETWORKS:
-        options_of_one = {"attention_width": 2} if "attnet" in name and name != "gattnet" else {}
-        wsimil.train(store, out=work / "models" / name, model=name, **options, **options_of_one)
+    return write_table(path, "slide,label,value,months,event,split", rows)
+
+
+def write_classes(work, store, training):
+    """Every network, reviewed results, a shared model and imported features."""
+    for name, options in OPTIONS.items():
+        wsimil.train(store, out=work / "models" / name, model=name, **training, **options)
+    wsimil.share(work / "models/gattnet", out=work / "shared-model")
     results = wsimil.predict(work / "models/gattnet", store, out=work / "results").path
     review = Review(results, {})
     index = next(i for i, row in enumerate(review.worklist()) if row["regions"])
     review.mark(index, next(iter(review.regions(index))), "artefact", "a note")
-    wsimil.import_features(
-        wsimil.export(store, format="stamp", out=work / "h5").path, out=work / "imported"
-    )
-    remade = ("encoder", "h5", "logs", ".*", "masks", "*.html", "*.png", "*.jpg", "metrics.json")
-    shutil.copytree(work, sys.argv[1], ignore=shutil.ignore_patterns(*remade))
+    Review(results, {}, reader="Reader A").change(index, Change(answer="tumor"))
+    exported = wsimil.export(store, format="stamp", out=work / "h5").path
+    wsimil.import_features(exported, out=work / "imported")
+
+
+def write_endpoints(out, store, training):
+    """Models of a value and of survival."""
+    options = training | NARROW | {"model": "minet"}
+    wsimil.train(store, out=out / "regression", task="regression", label_column="value", **options)
+    wsimil.train(store, out=out / "survival", time_column="months", event_column="event", **options)
+
+
+def main():
+    with (
+        tempfile.TemporaryDirectory(prefix="wsimil-") as folder,
+        Client(
+            processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None
+        ) as client,
+    ):
+        work = Path(folder)
+        write_slides(work / "slides")
+        encoder = str(save_tiny_encoder(work / "encoder"))
+        embed = partial(wsimil.embed, work / "slides", encoder=encoder, tile_px=128, client=client)
+        training = SMALL | {"labels": write_labels(work / "labels.csv"), "client": client}
+        write_classes(work, embed(out=work / "store").path, training)
+        normalised = embed(out=work / "endpoints/store", stain="reinhard").path
+        write_endpoints(work / "endpoints", normalised, training)
+        shutil.copytree(work, sys.argv[1], ignore=shutil.ignore_patterns(*REMADE, *PICTURES))
+
+
+if __name__ == "__main__":
+    main()

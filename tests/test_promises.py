@@ -17,7 +17,7 @@ from tests.making import read_rows
 from wsimil import InputError
 from wsimil.cli.commands import app, with_settings
 from wsimil.outputs.results import ResultsManifest
-from wsimil.outputs.verdicts import read_verdicts
+from wsimil.outputs.verdicts import read_reading, read_verdicts
 from wsimil.viewer.app import make_app
 
 HERE = Path(__file__).parent
@@ -68,7 +68,8 @@ def test_released_stores_and_models_give_the_same_predictions(sample, client, tm
 def test_released_results_are_drawn_again_and_keep_their_verdicts(sample, client, tmp_path):
     work = shutil.copytree(sample, tmp_path / "sample")
     outcome = wsimil.heatmap(work / "results", slides=work / "slides", client=client)
-    assert (outcome.failed, len(list(work.glob("results/*/overlay.png")))) == ({}, 6)
+    assert not outcome.failed
+    assert len(list(work.glob("results/*/overlay.png"))) == len(list(work.glob("slides/*")))
     before, after = (read_rows(f / "results/predictions.csv") for f in (sample, work))
     assert [row["p_tumor"] for row in before] == [row["p_tumor"] for row in after]
     (verdict,) = (v for f in work.glob("results/s*") for v in read_verdicts(f).values())
@@ -84,8 +85,36 @@ def test_no_released_bag_is_redone_unasked(sample, client, tmp_path):
     work = shutil.copytree(sample, tmp_path / "sample")
     before = {file: file.stat().st_mtime_ns for file in work.glob("store/**/c.*")}
     outcome = wsimil.embed(work / "slides", out=work / "store", client=client)
-    assert [row["status"] for row in outcome.rows] == ["done"] * 6
+    assert [row["status"] for row in outcome.rows] == ["done" for _ in work.glob("slides/*")]
     assert {file: file.stat().st_mtime_ns for file in work.glob("store/**/c.*")} == before
+
+
+@pytest.mark.parametrize("sample", SAMPLES[1:], ids=lambda path: path.name)
+@pytest.mark.parametrize(("task", "column"), [("regression", "value"), ("survival", "risk")])
+def test_released_models_of_other_endpoints_predict_as_before(
+    sample, task, column, client, tmp_path
+):
+    work = shutil.copytree(sample / "endpoints", tmp_path / "sample")
+    found = wsimil.predict(
+        work / task, work / "store", out=tmp_path / "out", heatmaps=False, client=client
+    ).table.set_index("slide_id")
+    before = {
+        row["slide_id"]: float(row[column]) for row in read_rows(work / task / "predictions.csv")
+    }
+    assert len(before) == 4
+    assert found[column][list(before)].to_dict() == pytest.approx(before, abs=1e-4)
+
+
+@pytest.mark.parametrize("sample", SAMPLES[1:], ids=lambda path: path.name)
+def test_released_shared_models_and_readings_open(sample, client, tmp_path):
+    work = shutil.copytree(sample, tmp_path / "sample")
+    found = wsimil.predict(
+        work / "shared-model", work / "store", out=tmp_path / "out", heatmaps=False, client=client
+    ).table
+    before = [float(row["p_tumor"]) for row in read_rows(work / "results/predictions.csv")]
+    assert found.p_tumor.tolist() == pytest.approx(before, abs=1e-5)
+    readings = [read_reading(folder, "Reader A") for folder in work.glob("results/s*")]
+    assert [reading.answer.value for reading in readings if reading.answer] == ["tumor"]
 
 
 def test_format_1_results_open_where_they_are_now_and_their_model_lacks_a_recipe(
