@@ -41,11 +41,12 @@ def write_slides(folder):
 
 
 def write_labels(path):
-    rows = [
-        (f"s{n:02}", ("normal", "tumor")[n % 2], n % 2 + n / 10, 30 - 15 * (n % 2) - n, 1, part)
-        for n, part in enumerate(["train"] * (SLIDES - 4) + ["test"] * 4)
-    ]
-    return write_table(path, "slide,label,value,months,event,split", rows)
+    rows = []
+    for n, part in enumerate(["train"] * (SLIDES - 4) + ["test"] * 4):
+        dark = n % 2
+        label, value, months = ("normal", "tumor")[dark], dark + n / 10, 30 - 15 * dark - n
+        rows.append((f"s{n:02}", label, 1 - dark, value, months, 1, part))
+    return write_table(path, "slide,label,marker,value,months,event,split", rows)
 
 
 def write_classes(work, store, training):
@@ -53,7 +54,7 @@ def write_classes(work, store, training):
     for name, options in OPTIONS.items():
         wsimil.train(store, out=work / "models" / name, model=name, **training, **options)
     wsimil.share(work / "models/gattnet", out=work / "shared-model")
-    results = wsimil.predict(work / "models/gattnet", store, out=work / "results").path
+    results = wsimil.predict(work / "models/gattnet", store, out=work / "results", detail=2).path
     review = Review(results, {})
     index = next(i for i, row in enumerate(review.worklist()) if row["regions"])
     review.mark(index, next(iter(review.regions(index))), "artefact", "a note")
@@ -63,10 +64,11 @@ def write_classes(work, store, training):
 
 
 def write_endpoints(out, store, training):
-    """Models of a value and of survival."""
+    """Models of a value, of survival and of several biomarkers."""
     options = training | NARROW | {"model": "minet"}
     wsimil.train(store, out=out / "regression", task="regression", label_column="value", **options)
     wsimil.train(store, out=out / "survival", time_column="months", event_column="event", **options)
+    wsimil.train(store, out=out / "biomarkers", label_column=["label", "marker"], **options)
 
 
 def main():

@@ -106,6 +106,19 @@ def test_released_models_of_other_endpoints_predict_as_before(
 
 
 @pytest.mark.parametrize("sample", SAMPLES[1:], ids=lambda path: path.name)
+def test_released_folders_of_biomarkers_predict_as_before(sample, client, tmp_path):
+    work, out = shutil.copytree(sample / "endpoints", tmp_path / "sample"), tmp_path / "out"
+    wsimil.predict(work / "biomarkers", work / "store", out=out, heatmaps=False, client=client)
+    for name, column in (("label", "p_tumor"), ("marker", "p_1")):
+        before, after = (
+            {r["slide_id"]: float(r[column]) for r in read_rows(folder / name / "predictions.csv")}
+            for folder in (work / "biomarkers", out)
+        )
+        assert len(before) == 4
+        assert {key: after[key] for key in before} == pytest.approx(before, abs=1e-5)
+
+
+@pytest.mark.parametrize("sample", SAMPLES[1:], ids=lambda path: path.name)
 def test_released_shared_models_and_readings_open(sample, client, tmp_path):
     work = shutil.copytree(sample, tmp_path / "sample")
     found = wsimil.predict(
