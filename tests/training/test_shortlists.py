@@ -70,7 +70,8 @@ def test_the_projection_keeps_a_faint_shift_of_whole_bags_and_folds_into_the_fir
     moments = Moments(tiles=4000, mean=tiles.mean(0).numpy(), variance=tiles.var(0).numpy())
     shift = torch.linalg.svd((tiles - tiles.mean(0)) / tiles.std(0), full_matrices=False).Vh[-1]
     means = tiles.mean(0) + 0.01 * torch.randn(20, 1) * shift * tiles.std(0)
-    projection, whitening = fit_projection(tiles.split(1000), moments, means.numpy(), "cpu")
+    no_shifts = torch.empty(0, 400)
+    projection, whitening = fit_projection(tiles.split(1000), moments, means.numpy(), no_shifts)
     assert projection.axes.shape == (400, 192)
     assert (shift @ projection.axes).norm() > 0.99
     assert_close((projection(tiles) @ whitening).T.cov(), torch.eye(128), atol=0.01, rtol=0)
@@ -79,6 +80,22 @@ def test_the_projection_keeps_a_faint_shift_of_whole_bags_and_folds_into_the_fir
     wide.load_state_dict(projection.folded(thin.state_dict()))
     standardised = (tiles - tiles.mean(0)) / tiles.std(0)
     assert_close(wide(standardised[None]), thin(projection(tiles)[None]), atol=1e-4, rtol=0)
+
+
+def test_the_projection_undoes_a_colour_shift_that_shows_outside_the_leading_components():
+    torch.manual_seed(0)
+    tiles = torch.randn(4000, 128) @ torch.randn(128, 400) + 0.1 * torch.randn(4000, 400)
+    moments = Moments(tiles=4000, mean=tiles.mean(0).numpy(), variance=tiles.var(0).numpy())
+    known, new = (3 * torch.randn(600, 8) @ torch.randn(8, 400)).split(300)
+
+    def moved_by_new_shifts(shifts):
+        projection, _ = fit_projection([tiles], moments, tiles[:20].numpy(), shifts)
+        own = projection(tiles[:300])
+        return (projection(tiles[:300] + new) - own).norm(), own.norm()
+
+    (moved, kept), (plainly_moved, whole) = map(moved_by_new_shifts, (known, known[:0]))
+    assert moved < 0.05 * plainly_moved
+    assert kept > 0.95 * whole
 
 
 def test_a_restored_trainer_goes_on_as_if_it_had_never_stopped():

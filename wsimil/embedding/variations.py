@@ -17,7 +17,7 @@ from wsimil.slides.reader import SlideReader
 from wsimil.slides.tiles import tile_reader
 from wsimil.store.shifts import FeatureShifts
 
-RECOLOURED_TILES = 8
+RECOLOURED_TILES = 16
 _BLUR_UM = 2.0
 _LOG_DEPTHS = (-1.0, 0.6)
 """All densities are multiplied by between 0.37 and 1.8."""

@@ -61,7 +61,8 @@ class PrepareFold:
         torch.manual_seed(self.seed)
         rng = np.random.default_rng(self.seed)
         sample = self._sample(rng, worker)
-        projection, whitening = fit_projection(sample, self.moments, self.means, worker.device)
+        shifts = torch.tensor(self.shifts).to(worker.device)
+        projection, whitening = fit_projection(sample, self.moments, self.means, shifts)
         mean, std, axes = projection.mean, projection.std, projection.axes
         whiten = Projection(mean=mean, std=std, axes=axes @ whitening)
         chosen = self._searched_cases(rng)
@@ -73,7 +74,7 @@ class PrepareFold:
         search = WitnessSearch(bags, [self._strata[case] for case in chosen], rng, worker.tick)
         filters = torch.stack([search.filters(np.isin(chosen, train)) for train in self.training])
         tensors = {"mean": mean, "std": std, "axes": axes, "filters": filters @ whitening.T}
-        tensors["shifts"] = torch.tensor(self.shifts).to(worker.device) / std @ axes
+        tensors["shifts"] = shifts / std @ axes
         write_tensors(self.workspace.fold_start(self.fold), tensors)
 
     @cached_property

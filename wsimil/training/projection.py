@@ -14,11 +14,15 @@ from wsimil.training.witness import LEAST_SPREAD
 
 _FIRST_LAYER = "trunk.layers.0.weight"
 _BLOCK_ROWS = 1024
+_COLOUR_WEIGHT = 0.5
+"""How much the variance of colour shifts counts against that of the tiles."""
+_LEAST_VARIANCE = 0.03
+"""Added to the tiles' variance, so that a few shifts cannot bend the axes into faint directions."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Projection:
-    """z = ((x - mean) / std) @ axes, with orthonormal axes, (D, rank)."""
+    """z = ((x - mean) / std) @ axes, with axes of (D, rank)."""
 
     mean: Tensor
     std: Tensor
@@ -42,13 +46,15 @@ class Projection:
 
 
 def fit_projection(
-    sample: Iterable[Tensor], moments: Moments, bag_means: Floats, device: str
+    sample: Iterable[Tensor], moments: Moments, bag_means: Floats, shifts: Tensor
 ) -> tuple[Projection, Tensor]:
     """Return a projection, and the map from its output to whitened leading components.
 
     It keeps the leading components of the sampled tiles, and then those of what is left of the
     bags' means: a shift that all tiles of a bag share can be faint in each, and yet be the signal.
+    `shifts` are those of colour augmentation, and are on the device that is to be used.
     """
+    device = shifts.device
     mean, std, means = (
         torch.tensor(x).float().to(device) for x in (moments.mean, moments.std, bag_means)
     )
@@ -61,11 +67,25 @@ def fit_projection(
     leading, rest = components[:, :TILE_AXES], components[:, TILE_AXES:]
     left = (means - mean) / std @ rest
     axes = torch.cat([leading, rest @ _by_variance(left.T @ left)[1][:, :BAG_AXES]], 1)
+    if len(shifts):
+        axes = _seen_through_colours(axes, scatter / count, shifts / std)
     # Adam moves every weight at about one rate, which suits features of like variance.
     rotation = torch.linalg.qr(torch.randn(axes.shape[1], axes.shape[1]).to(device)).Q
     spread = variances[:WITNESS_COMPONENTS].clamp(min=LEAST_SPREAD**2).sqrt()
     whitening = rotation.T[:, : len(spread)] / spread
     return Projection(mean=mean, std=std, axes=axes @ rotation), whitening
+
+
+def _seen_through_colours(axes: Tensor, covariance: Tensor, shifts: Tensor) -> Tensor:
+    """Return the axes that best recover, from a tile in other colours, what `axes` gave in its own.
+
+    This is a Wiener filter. The features outside the leading components tell much of how a tile's
+    colours were changed, and a network that never sees them could not learn to undo the change.
+    """
+    tiles = covariance + _LEAST_VARIANCE * torch.eye(len(covariance), device=covariance.device)
+    shifted = tiles + _COLOUR_WEIGHT * shifts.T @ shifts / len(shifts)
+    recovering: Tensor = torch.linalg.solve(shifted.double(), (tiles @ axes).double())
+    return recovering.float()
 
 
 def _by_variance(covariance: Tensor) -> tuple[Tensor, Tensor]:
