@@ -15,6 +15,7 @@ from wsimil.store.tensors import stored_chunks
 from wsimil.training.colour_shifts import Shifts
 from wsimil.training.projection import Projection, fit_projection
 from wsimil.training.sizes import WITNESS_TILES
+from wsimil.training.spread import shows_in_means
 from wsimil.training.tasks import Cases, Worker
 from wsimil.training.witness import WitnessSearch, in_turns, thinning
 from wsimil.training.workspace import Workspace, write_tensors
@@ -42,7 +43,7 @@ class FoldStart:
 
 @dataclass(frozen=True, kw_only=True)
 class PrepareFold:
-    """Fit the projection, which needs no labels, and search each split's training bags."""
+    """Fit the projection, and search each split's training bags."""
 
     fold: int
     seen: Cases
@@ -50,7 +51,7 @@ class PrepareFold:
     sizes: dict[int, int]
     moments: Moments
     means: Floats
-    """Each case's mean feature."""
+    """Each case's mean feature, in the order of `sizes`."""
     shifts: Shifts
     training: list[list[int]]
     """The training cases of each inner split."""
@@ -62,7 +63,8 @@ class PrepareFold:
         rng = np.random.default_rng(self.seed)
         sample = self._sample(rng, worker)
         shifts = torch.tensor(self.shifts).to(worker.device)
-        projection, whitening = fit_projection(sample, self.moments, self.means, shifts)
+        undone = shifts if self._can_spare_colour() else shifts[:0]
+        projection, whitening = fit_projection(sample, self.moments, self.means, undone)
         mean, std, axes = projection.mean, projection.std, projection.axes
         whiten = Projection(mean=mean, std=std, axes=axes @ whitening)
         chosen = self._searched_cases(rng)
@@ -80,6 +82,11 @@ class PrepareFold:
     @cached_property
     def _strata(self) -> dict[int, int]:
         return {index: case.stratum for index, case in self.seen.by_index.items()}
+
+    def _can_spare_colour(self) -> bool:
+        """Undoing colour changes also weakens true cues, and a lesion of two tiles needs all."""
+        strata = [self._strata[case] for case in self.sizes]
+        return bool(len(self.shifts)) and shows_in_means(self.means, strata)
 
     def _sample(self, rng: np.random.Generator, worker: Worker) -> Iterator[Tensor]:
         """Yield random tiles from one random chunk each of some cases."""

@@ -52,7 +52,7 @@ def fit_projection(
 
     It keeps the leading components of the sampled tiles, and then those of what is left of the
     bags' means: a shift that all tiles of a bag share can be faint in each, and yet be the signal.
-    `shifts` are those of colour augmentation, and are on the device that is to be used.
+    `shifts` are colour shifts to undo, if any, and are on the device that is to be used.
     """
     device = shifts.device
     mean, std, means = (
