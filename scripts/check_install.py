@@ -33,8 +33,9 @@ with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True) as viewer:
     try:
         link = re.search(r"http://\S+", viewer.stdout.readline())[0]
         parts = re.findall(r'"(\S+\.(?:js|css)\?\S+)"', get(link).read().decode())
+        assert {Path(part.partition("?")[0]).suffix for part in parts} == {".js", ".css"}
         parts.append(f"slides/1/tissue/0/4/4?{link.partition('?')[2]}")
-        assert len(parts) == 5 and all(get(urljoin(link, part)).read() for part in parts)
+        assert all(get(urljoin(link, part)).read() for part in parts)
     finally:
         viewer.terminate()
 print("The demo, its reports and the viewer work.")
