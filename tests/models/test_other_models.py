@@ -54,9 +54,9 @@ def test_clams_instance_loss_is_that_of_the_paper(classes):
 
 def test_nystrom_attention_is_near_the_exact_one(monkeypatch):
     model = small("transmil", 2)
-    bag = torch.randn(1, 20, 6).repeat_interleave(20, 1)
+    bag = torch.randn(1, 20, 6).repeat_interleave(60, 1)
     approximate = model.run(bag).outputs
-    monkeypatch.setattr(transmil, "_LANDMARKS", 1000)
+    monkeypatch.setattr(transmil, "_EXACT_TOKENS", 2000)
     assert not torch.equal(approximate, model.run(bag).outputs)
     assert_close(approximate, model.run(bag).outputs, atol=0.02, rtol=0)
 

@@ -11,6 +11,8 @@ from wsimil.models.opaque import OpaqueModel
 
 _HEADS = 8
 _LANDMARKS = 256
+_EXACT_TOKENS = 1024
+"""For up to this many, exact attention takes less work than the approximation's pseudo-inverse."""
 _INVERSE_STEPS = 6
 _RESIDUAL_KERNEL = 33
 
@@ -32,7 +34,7 @@ def _landmarks(tokens: Tensor) -> Tensor:
 
 
 class _NystromLayer(nn.Module):
-    """x + attention(norm(x)). It is exact for as many tokens as there are landmarks."""
+    """x + attention(norm(x))."""
 
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
@@ -48,7 +50,7 @@ class _NystromLayer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         q, k, v = self._split(x)
-        if x.shape[1] <= _LANDMARKS:
+        if x.shape[1] <= _EXACT_TOKENS:
             mixed = (q @ k.mT).softmax(-1) @ v
         else:
             few_q, few_k = _landmarks(q), _landmarks(k)

@@ -18,7 +18,7 @@ from wsimil.store.bag import Bag
 from wsimil.store.records import SlideRecord
 from wsimil.warning import WarningRecord
 
-TRAINING_VERSION = 4
+TRAINING_VERSION = 5
 REPORT_VERSION = 1
 PREDICTION_VERSION = 1
 SHIFTS_VERSION = 4
