@@ -14,11 +14,11 @@ from pathlib import Path
 
 import numpy as np
 import openslide
-import tifffile
 from distributed import Client
 from PIL import ImageCms
 
 import wsimil
+from wsimil.slides.synthetic import write_slide
 
 SETTINGS = {
     "none": {},
@@ -30,20 +30,10 @@ SETTINGS = {
 
 def copy_with_profile(source, path):
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
-    with openslide.OpenSlide(source) as slide, tifffile.TiffWriter(path) as tiff:
+    with openslide.OpenSlide(source) as slide:
         picture = slide.read_region((0, 0), 0, slide.dimensions).convert("RGB")
-        per_cm = 1e4 / float(slide.properties[openslide.PROPERTY_NAME_MPP_X])
-        for step in (1, 4, 16):
-            tiff.write(
-                np.asarray(picture.reduce(step)),
-                tile=(256, 256),
-                compression="jpeg",
-                subfiletype=int(step > 1),
-                resolution=(per_cm / step, per_cm / step),
-                resolutionunit="CENTIMETER",
-                iccprofile=profile,
-                metadata=None,
-            )
+        mpp = float(slide.properties[openslide.PROPERTY_NAME_MPP_X])
+    write_slide(path, np.asarray(picture), mpp, icc_profile=profile)
     return path
 
 

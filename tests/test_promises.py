@@ -22,6 +22,8 @@ from wsimil.viewer.app import make_app
 
 HERE = Path(__file__).parent
 SAMPLES = sorted((HERE / "formats").iterdir())
+SLIDES = {"1": 6, "2": 12}
+"""In each format's sample."""
 
 
 def surface():
@@ -69,7 +71,7 @@ def test_released_results_are_drawn_again_and_keep_their_verdicts(sample, client
     work = shutil.copytree(sample, tmp_path / "sample")
     outcome = wsimil.heatmap(work / "results", slides=work / "slides", client=client)
     assert not outcome.failed
-    assert len(list(work.glob("results/*/overlay.png"))) == len(list(work.glob("slides/*")))
+    assert len(list(work.glob("results/*/overlay.png"))) == SLIDES[sample.name]
     before, after = (read_rows(f / "results/predictions.csv") for f in (sample, work))
     assert [row["p_tumor"] for row in before] == [row["p_tumor"] for row in after]
     (verdict,) = (v for f in work.glob("results/s*") for v in read_verdicts(f).values())
@@ -85,7 +87,7 @@ def test_no_released_bag_is_redone_unasked(sample, client, tmp_path):
     work = shutil.copytree(sample, tmp_path / "sample")
     before = {file: file.stat().st_mtime_ns for file in work.glob("store/**/c.*")}
     outcome = wsimil.embed(work / "slides", out=work / "store", client=client)
-    assert [row["status"] for row in outcome.rows] == ["done" for _ in work.glob("slides/*")]
+    assert [row["status"] for row in outcome.rows] == ["done"] * SLIDES[sample.name]
     assert {file: file.stat().st_mtime_ns for file in work.glob("store/**/c.*")} == before
 
 

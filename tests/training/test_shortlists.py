@@ -70,8 +70,8 @@ def test_the_projection_keeps_a_faint_shift_of_whole_bags_and_folds_into_the_fir
     moments = Moments(tiles=4000, mean=tiles.mean(0).numpy(), variance=tiles.var(0).numpy())
     shift = torch.linalg.svd((tiles - tiles.mean(0)) / tiles.std(0), full_matrices=False).Vh[-1]
     means = tiles.mean(0) + 0.01 * torch.randn(20, 1) * shift * tiles.std(0)
-    no_shifts = torch.empty(0, 400)
-    projection, whitening = fit_projection(tiles.split(1000), moments, means.numpy(), no_shifts)
+    sample, no_shifts = tiles.split(1000), torch.empty(0, 400)
+    projection, whitening = fit_projection(sample, moments, means.numpy(), no_shifts, "cpu")
     assert projection.axes.shape == (400, 192)
     assert (shift @ projection.axes).norm() > 0.99
     assert_close((projection(tiles) @ whitening).T.cov(), torch.eye(128), atol=0.01, rtol=0)
@@ -89,7 +89,7 @@ def test_the_projection_undoes_a_colour_shift_that_shows_outside_the_leading_com
     known, new = (3 * torch.randn(600, 8) @ torch.randn(8, 400)).split(300)
 
     def moved_by_new_shifts(shifts):
-        projection, _ = fit_projection([tiles], moments, tiles[:20].numpy(), shifts)
+        projection, _ = fit_projection([tiles], moments, tiles[:20].numpy(), shifts, "cpu")
         own = projection(tiles[:300])
         return (projection(tiles[:300] + new) - own).norm(), own.norm()
 

@@ -55,7 +55,9 @@ def draw_slide(size: tuple[int, int], seed: int, *, lesion: bool) -> Pixels:
     return np.asarray(picture)
 
 
-def write_slide(path: Path, pixels: Pixels, mpp: float | None = MPP) -> None:
+def write_slide(
+    path: Path, pixels: Pixels, mpp: float | None = MPP, *, icc_profile: bytes | None = None
+) -> None:
     """Write a tiled JPEG pyramid that OpenSlide opens."""
     with atomic(path) as part, tifffile.TiffWriter(part) as tiff:
         for downsample in (1, 4):
@@ -68,5 +70,6 @@ def write_slide(path: Path, pixels: Pixels, mpp: float | None = MPP) -> None:
                 subfiletype=int(downsample > 1),
                 resolution=(per_cm, per_cm),
                 resolutionunit="CENTIMETER" if mpp else "NONE",
+                iccprofile=icc_profile,
                 metadata=None,
             )

@@ -64,7 +64,9 @@ class PrepareFold:
         sample = self._sample(rng, worker)
         shifts = torch.tensor(self.shifts).to(worker.device)
         undone = shifts if self._can_spare_colour() else shifts[:0]
-        projection, whitening = fit_projection(sample, self.moments, self.means, undone)
+        projection, whitening = fit_projection(
+            sample, self.moments, self.means, undone, worker.device
+        )
         mean, std, axes = projection.mean, projection.std, projection.axes
         whiten = Projection(mean=mean, std=std, axes=axes @ whitening)
         chosen = self._searched_cases(rng)

@@ -46,15 +46,14 @@ class Projection:
 
 
 def fit_projection(
-    sample: Iterable[Tensor], moments: Moments, bag_means: Floats, shifts: Tensor
+    sample: Iterable[Tensor], moments: Moments, bag_means: Floats, shifts: Tensor, device: str
 ) -> tuple[Projection, Tensor]:
     """Return a projection, and the map from its output to whitened leading components.
 
     It keeps the leading components of the sampled tiles, and then those of what is left of the
     bags' means: a shift that all tiles of a bag share can be faint in each, and yet be the signal.
-    `shifts` are colour shifts to undo, if any, and are on the device that is to be used.
+    `shifts` are colour shifts to undo, if any.
     """
-    device = shifts.device
     mean, std, means = (
         torch.tensor(x).float().to(device) for x in (moments.mean, moments.std, bag_means)
     )
@@ -68,7 +67,7 @@ def fit_projection(
     left = (means - mean) / std @ rest
     axes = torch.cat([leading, rest @ _by_variance(left.T @ left)[1][:, :BAG_AXES]], 1)
     if len(shifts):
-        axes = _seen_through_colours(axes, scatter / count, shifts / std)
+        axes = _seen_through_colours(axes, scatter / count, shifts.to(device) / std)
     # Adam moves every weight at about one rate, which suits features of like variance.
     rotation = torch.linalg.qr(torch.randn(axes.shape[1], axes.shape[1]).to(device)).Q
     spread = variances[:WITNESS_COMPONENTS].clamp(min=LEAST_SPREAD**2).sqrt()
