@@ -61,6 +61,20 @@ def test_nystrom_attention_is_near_the_exact_one(monkeypatch):
     assert_close(approximate, model.run(bag).outputs, atol=0.02, rtol=0)
 
 
+@pytest.mark.parametrize("tokens", [2, 17, 50])
+def test_the_class_token_alone_is_that_of_the_whole_layer(tokens):
+    layer = small("transmil", 2).second
+    x = torch.randn(3, tokens, layer.qkv.in_features)
+    assert_close(layer.class_token(x)[0], layer(x)[:, 0])
+
+
+def test_transmil_encodes_positions_by_three_convolutions():
+    model = small("transmil", 2)
+    square = torch.randn(2, model.embed.out_features, 9, 9)
+    added = sum(convolution(square) for convolution in model.positions)
+    assert_close(model._with_positions(square), square + added)
+
+
 def test_a_plain_module_gets_maps_from_its_tiles_alone():
     class Mean(nn.Linear):
         def forward(self, bag):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import adaptive_avg_pool1d, conv2d, pad
 
 from wsimil.models.layers import Head
 from wsimil.models.opaque import OpaqueModel
@@ -29,7 +30,7 @@ def _pseudo_inverse(a: Tensor) -> Tensor:
 
 def _landmarks(tokens: Tensor) -> Tensor:
     """Return the means of consecutive runs of tokens, (B, heads, landmarks, width)."""
-    pooled: Tensor = nn.functional.adaptive_avg_pool1d(tokens.flatten(0, 1).mT, _LANDMARKS)
+    pooled: Tensor = adaptive_avg_pool1d(tokens.flatten(0, 1).mT, _LANDMARKS)
     return pooled.mT.reshape(*tokens.shape[:2], _LANDMARKS, -1)
 
 
@@ -44,12 +45,9 @@ class _NystromLayer(nn.Module):
         )
         self.out = nn.Sequential(nn.Linear(width, width), nn.Dropout(dropout))
 
-    def _split(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        q, k, v = self.qkv(self.norm(x)).unflatten(2, (3, _HEADS, -1)).permute(2, 0, 3, 1, 4)
-        return q * q.shape[-1] ** -0.5, k, v
-
     def forward(self, x: Tensor) -> Tensor:
-        q, k, v = self._split(x)
+        q, k, v = self.qkv(self.norm(x)).unflatten(2, (3, _HEADS, -1)).permute(2, 0, 3, 1, 4)
+        q = q * q.shape[-1] ** -0.5
         if x.shape[1] <= _EXACT_TOKENS:
             mixed = (q @ k.mT).softmax(-1) @ v
         else:
@@ -59,10 +57,20 @@ class _NystromLayer(nn.Module):
         added: Tensor = self.out((mixed + self.residual(v)).transpose(1, 2).flatten(2))
         return x + added
 
-    def class_attention(self, x: Tensor) -> Tensor:
-        """Return the class token's exact attention to the others, as a mean over the heads."""
-        q, k, _ = self._split(x)
-        return (q[:, :, :1] @ k[:, :, 1:].mT).softmax(-1).mean((1, 2))
+    def class_token(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the output's first token, and its exact attention logits, (B, heads, tokens).
+
+        For one query, the tokens can be averaged before they are projected. The convolution of
+        the values is a weighted sum of the first few tokens, and so adds to the attention.
+        """
+        normed, tokens = self.norm(x), x.shape[1]
+        to_q, to_k, to_v = self.qkv.weight.view(3, _HEADS, -1, x.shape[2])
+        q = torch.einsum("bw,hdw->bhd", normed[:, 0], to_q)
+        logits = torch.einsum("bhd,hdw->bhw", q * q.shape[-1] ** -0.5, to_k) @ normed.mT
+        kernel = self.residual.weight.flatten(1)[:, _RESIDUAL_KERNEL // 2 :][:, :tokens]
+        shares = logits.softmax(-1) + pad(kernel, (0, tokens - kernel.shape[1]))
+        mixed = torch.einsum("bhw,hdw->bhd", shares @ normed, to_v)
+        return x[:, 0] + self.out(mixed.flatten(1)), logits
 
 
 class TransMIL(OpaqueModel):
@@ -94,14 +102,22 @@ class TransMIL(OpaqueModel):
         h = torch.cat([self.token.expand(len(h), -1, -1), h, h[:, : side**2 - h.shape[1]]], 1)
         h = self.first(h)
         square = h[:, 1:].mT.unflatten(2, (side, side))
-        square = square + sum(convolution(square) for convolution in self.positions)
-        return torch.cat([h[:, :1], square.flatten(2).mT], 1)
+        return torch.cat([h[:, :1], self._with_positions(square).flatten(2).mT], 1)
+
+    def _with_positions(self, square: Tensor) -> Tensor:
+        """Add the three convolutions, as one with the sum of their kernels."""
+        large, middle, small = (each.get_parameter("weight") for each in self.positions)
+        kernel = large + pad(middle, [1] * 4) + pad(small, [2] * 4)
+        bias = torch.stack([each.get_parameter("bias") for each in self.positions]).sum(0)
+        return square + conv2d(square, kernel, bias, padding="same", groups=len(kernel))
 
     def run_unpadded(self, x: Tensor) -> Tensor:
-        return self.head.forward(self.norm(self.second(self._before_last_layer(x))[:, 0]))
+        token, _ = self.second.class_token(self._before_last_layer(x))
+        return self.head.forward(self.norm(token))
 
     def attention(self, bag: Tensor) -> Tensor:
         """A tile that was repeated to fill the square gets both of its shares."""
-        shares = self.second.class_attention(self._before_last_layer(bag[None]))[0]
+        _, logits = self.second.class_token(self._before_last_layer(bag[None]))
+        shares = logits[0, :, 1:].softmax(-1).mean(0)
         repeated = shares[len(bag) :]
-        return shares[: len(bag)] + nn.functional.pad(repeated, (0, len(bag) - len(repeated)))
+        return shares[: len(bag)] + pad(repeated, (0, len(bag) - len(repeated)))
