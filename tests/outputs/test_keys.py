@@ -54,7 +54,7 @@ def test_the_keys_are_the_pinned_ones():
     }
     assert found == {
         "layout": "6a6030e95039f465",
-        "model": "443ddfb646d3605b",
+        "model": "ae8971cf7fed0df1",
         "report": "aa63b0b0a53d71a0",
         "prediction": "7296e01201fa57e1",
         "drawing": "38d4efd8f3a25466",
