@@ -23,8 +23,8 @@ def test_colour_shifts_are_undone_unless_a_few_tiles_decide(marked_tiles, undone
     (tmp_path / "bags").mkdir()
     cases = {}
     for index, bag in enumerate(bags):
-        np.save(tmp_path / "bags" / f"{(name := f's{index}')}.npy", bag)
-        label = index % 2
+        name, label = f"s{index}", index % 2
+        np.save(tmp_path / "bags" / f"{name}.npy", bag)
         cases[index] = Case(
             id=name, slides=(name,), patient=name, label=label, stratum=label, site="", fold=""
         )

@@ -52,7 +52,7 @@ def fit_projection(
 
     It keeps the leading components of the sampled tiles, and then those of what is left of the
     bags' means: a shift that all tiles of a bag share can be faint in each, and yet be the signal.
-    `shifts` are colour shifts to undo, if any.
+    `shifts` are colour shifts to undo, if any, and are on the `device`.
     """
     mean, std, means = (
         torch.tensor(x).float().to(device) for x in (moments.mean, moments.std, bag_means)
@@ -67,7 +67,7 @@ def fit_projection(
     left = (means - mean) / std @ rest
     axes = torch.cat([leading, rest @ _by_variance(left.T @ left)[1][:, :BAG_AXES]], 1)
     if len(shifts):
-        axes = _seen_through_colours(axes, scatter / count, shifts.to(device) / std)
+        axes = _seen_through_colours(axes, scatter / count, shifts / std)
     # Adam moves every weight at about one rate, which suits features of like variance.
     rotation = torch.linalg.qr(torch.randn(axes.shape[1], axes.shape[1]).to(device)).Q
     spread = variances[:WITNESS_COMPONENTS].clamp(min=LEAST_SPREAD**2).sqrt()
