@@ -107,6 +107,8 @@ class _Architecture(TypedDict, total=False):
     """Weight of GAttNet's similarity loss. Default: 0.1."""
     phi: bool | None
     """Whether GAttNet has a ReLU between its attention levels. Default: on."""
+    subtyping: bool | None
+    """Whether CLAM's classes are all subtypes. Default: on for three classes or more."""
 
 
 class _Compute(TypedDict, total=False):
@@ -134,6 +136,11 @@ class _SlideOptions(TypedDict, total=False):
 class _Updating(TypedDict, total=False):
     update: bool | None
     """Redo the stored slides that this release would tile or read differently."""
+
+
+class _Replacing(TypedDict, total=False):
+    replace: bool | None
+    """Let this run discard stored features, a finished model or another model's results."""
 
 
 class _Annotating(TypedDict, total=False):
@@ -263,6 +270,7 @@ class DemoKeywords(
     _Tissue,
     _SlideOptions,
     _Updating,
+    _Replacing,
     _Annotating,
     _Compute,
     _Colouring,
@@ -295,6 +303,7 @@ class EmbedKeywords(
     _Tissue,
     _SlideOptions,
     _Updating,
+    _Replacing,
     _Annotating,
     _Sharing,
     _Compute,
@@ -348,6 +357,7 @@ class ImportKeywords(
     _Encoding,
     _Weights,
     _Resolution,
+    _Replacing,
     _Trust,
 ):
     """The settings of `wsimil import`."""
@@ -357,6 +367,7 @@ class PredictKeywords(
     _Tissue,
     _SlideOptions,
     _Updating,
+    _Replacing,
     _Annotating,
     _Colouring,
     _LocalEncoder,
@@ -375,6 +386,7 @@ class RunKeywords(
     _Tissue,
     _SlideOptions,
     _Updating,
+    _Replacing,
     _Annotating,
     _Compute,
     _Colouring,
@@ -398,6 +410,7 @@ class TileKeywords(
     _Tissue,
     _SlideOptions,
     _Updating,
+    _Replacing,
     _Annotating,
     _Sharing,
     _Compute,
@@ -413,6 +426,7 @@ class TrainKeywords(
     _Architecture,
     _Fitting,
     _OperatingPoint,
+    _Replacing,
     _Trust,
     _Compute,
 ):

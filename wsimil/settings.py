@@ -134,6 +134,14 @@ class Updating(Group):
     )
 
 
+class Replacing(Group):
+    """Earlier work"""
+
+    replace: bool = _setting(
+        False, "Let this run discard stored features, a finished model or another model's results."
+    )
+
+
 class Sharing(Group):
     """Where it runs"""
 
@@ -317,6 +325,9 @@ class Architecture(Group):
     phi: bool | None = _setting(
         None, "Whether GAttNet has a ReLU between its attention levels. Default: on."
     )
+    subtyping: bool | None = _setting(
+        None, "Whether CLAM's classes are all subtypes. Default: on for three classes or more."
+    )
 
 
 class Fitting(Group):
@@ -385,7 +396,7 @@ class Compute(Group):
 
 Groups = tuple[type[Group], ...]
 # Each command's settings, under its name.
-TILE: Groups = (Tiling, Tissue, SlideOptions, Updating, Annotating, Sharing, Compute)
+TILE: Groups = (Tiling, Tissue, SlideOptions, Updating, Replacing, Annotating, Sharing, Compute)
 EMBED: Groups = (*TILE, Colouring, Encoding, Inference, Trust)
 TRAIN: Groups = (
     Features,
@@ -395,6 +406,7 @@ TRAIN: Groups = (
     Architecture,
     Fitting,
     OperatingPoint,
+    Replacing,
     Trust,
     Compute,
 )
@@ -402,6 +414,7 @@ PREDICT: Groups = (
     Tissue,
     SlideOptions,
     Updating,
+    Replacing,
     Annotating,
     Colouring,
     LocalEncoder,
@@ -420,7 +433,7 @@ RUN: Groups = tuple(
 CHECK = (Tiling, Tissue, Resolution, Labelling, Endpoint, Splitting, Architecture, Compute)
 HEATMAP = (Drawing, Trust, Compute)
 FETCH = (Encoding, Inference, Trust)
-IMPORT = (Declaring, Tiling, Encoding, Weights, Resolution, Trust)
+IMPORT = (Declaring, Tiling, Encoding, Weights, Resolution, Replacing, Trust)
 DOCTOR = (Encoding, Inference, Trust, Compute)
 EXPORT = (Features,)
 EXCLUDE = (Annotating,)
