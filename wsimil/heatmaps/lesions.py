@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 from wsimil.heatmaps.raster import touching_groups
 from wsimil.heatmaps.regions import refined_outline
-from wsimil.outputs.metrics import Froc
+from wsimil.outputs.map_evaluation import Froc
 from wsimil.outputs.tiles import PlacedTiles
 from wsimil.slides.annotations import centres_inside
 

@@ -10,7 +10,12 @@ import numpy as np
 from wsimil.evaluation.faithfulness import SHARES, Faithfulness, area
 from wsimil.files import write_json
 from wsimil.heatmaps.lesions import Match, froc
-from wsimil.outputs.metrics import DropCurves, FaithfulnessScores, MapEvaluation, TruthScores
+from wsimil.outputs.map_evaluation import (
+    DropCurves,
+    FaithfulnessScores,
+    MapEvaluation,
+    TruthScores,
+)
 from wsimil.outputs.results import Prediction
 from wsimil.tables import write_csv
 

@@ -7,7 +7,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from wsimil.files import write_text
 from wsimil.heatmaps.maps import MEANINGS, gradient, subject
-from wsimil.outputs.metrics import MapEvaluation, Metrics
+from wsimil.outputs.map_evaluation import MapEvaluation
+from wsimil.outputs.metrics import Metrics
 from wsimil.outputs.results import ResultsManifest
 from wsimil.report import charts, endpoint_charts
 from wsimil.report.chart import save_charts

@@ -13,7 +13,8 @@ from wsimil.evaluation.assessment import Assessment
 from wsimil.evaluation.recalibration import threshold_warnings
 from wsimil.logs import log_warnings
 from wsimil.outcome import Outcome
-from wsimil.outputs.metrics import MapEvaluation, Metrics, read_metrics
+from wsimil.outputs.map_evaluation import MapEvaluation
+from wsimil.outputs.metrics import Metrics, read_metrics
 from wsimil.outputs.results import Prediction, ResultsManifest
 from wsimil.report.methods import INTERVALS
 from wsimil.report.pages import write_results_report

@@ -1,0 +1,65 @@
+"""`evaluation.json`: how good the heatmaps of a results folder are."""
+
+from pathlib import Path
+from typing import Any, Self
+
+from wsimil.errors import InputError
+from wsimil.files import Record
+
+
+class Froc(Record):
+    """The share of lesions found at each rate of false positives, and its mean."""
+
+    mean: float
+    lesions: int
+    at: dict[str, float]
+
+
+class TruthScores(Record):
+    """Heatmaps against annotated lesions."""
+
+    summary: str
+    n: int
+    tile_auc: float | None
+    dice: float | None
+    froc: Froc | None
+
+
+class DropCurves(Record):
+    """The mean probability of the predicted class while tiles are dropped, for each order."""
+
+    n: int
+    curves: dict[str, list[float]]
+    areas: dict[str, float]
+
+
+class FaithfulnessScores(DropCurves):
+    """How faithful the heatmaps are to the model."""
+
+    summary: str
+    shares: list[float]
+    member_spread: float | None
+    member_correlation: float | None
+    by_call: dict[str, DropCurves]
+    """The curves for the slides of each predicted class."""
+
+
+class MapEvaluation(Record):
+    """`evaluation.json`."""
+
+    format: int = 1
+    truth: TruthScores | None = None
+    faithfulness: FaithfulnessScores | None = None
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return the stored form, which lacks the parts that were not asked for."""
+        return self.model_dump(mode="json", include={"format", *self.model_fields_set})
+
+    @classmethod
+    def read(cls, folder: Path) -> Self | None:
+        """Return the evaluation of a results folder, if it has one."""
+        path = folder / "evaluation.json"
+        try:
+            return cls.model_validate_json(path.read_bytes()) if path.exists() else None
+        except ValueError:
+            raise InputError(f"{path} is damaged. Run `wsimil evaluate` again.") from None
