@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from wsimil import limits
 from wsimil.errors import InputError
+from wsimil.ownership import put_in_place
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -21,29 +22,34 @@ _PARENTS_SEARCHED = 3
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a path to write to, and then rename it to `path`.
+def atomic(path: Path, *, recorded: bool = True) -> Iterator[Path]:
+    """Yield a path to write to, and then rename it to `path`, by the rule in `ownership`.
 
-    The temporary name is fixed, so the next run overwrites what a killed one left.
+    Only caches and scratch files are not `recorded`, and replace whatever has their name. The
+    temporary name is fixed, so the next run overwrites what a killed one left.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     part = path.with_name(f".part-{path.name}")
+    part.unlink(missing_ok=True)  # a link there would lead the write elsewhere
     try:
         yield part
-        part.replace(path)
+        if recorded:
+            put_in_place(part, path)
+        else:
+            part.replace(path)
     finally:
         part.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_text(path: Path, text: str, *, recorded: bool = True) -> None:
     """Write UTF-8 text atomically."""
-    with atomic(path) as part:
+    with atomic(path, recorded=recorded) as part:
         part.write_text(text, encoding="utf-8")
 
 
-def write_json(path: Path, value: object) -> None:
+def write_json(path: Path, value: object, *, recorded: bool = True) -> None:
     """Write JSON atomically."""
-    write_text(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
+    write_text(path, json.dumps(value, indent=1, allow_nan=False) + "\n", recorded=recorded)
 
 
 def write_jpeg(path: Path, picture: "Image.Image", **options: Any) -> None:

@@ -1,8 +1,12 @@
 """File locks that the system releases when their holder dies."""
 
 import errno
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from filelock import FileLock as FileLock
 from filelock import Timeout as Timeout
@@ -22,15 +26,34 @@ def file_lock(path: Path, *, timeout: float = -1) -> FileLock:
     return _SystemLock(path, timeout=timeout, fallback_to_soft=False)
 
 
+@contextmanager
+def locked_file(path: Path) -> Iterator[BinaryIO]:
+    """Open a file for appending, one process at a time. NFS would otherwise lose some appends."""
+    with path.open("ab") as file:
+        if sys.platform != "win32":
+            import fcntl
+
+            with _supported(path):
+                fcntl.flock(file, fcntl.LOCK_EX)
+        file.seek(0, os.SEEK_END)
+        yield file
+
+
 class _SystemLock(FileLock):
     def acquire(self, *args: Any, **kwargs: Any) -> Any:
-        try:
+        with _supported(Path(self.lock_file)):
             return super().acquire(*args, **kwargs)
-        except OSError as error:
-            if error.errno not in _UNSUPPORTED:
-                raise
-            raise InputError(
-                f"{Path(self.lock_file).parent} is on a file system that does not support file "
-                f"locks (flock: {error.strerror}). Use a folder on another file system, or ask "
-                "your administrator to enable them: Lustre needs the mount option `flock`."
-            ) from None
+
+
+@contextmanager
+def _supported(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
+        raise InputError(
+            f"{path.parent} is on a file system that does not support file "
+            f"locks (flock: {error.strerror}). Use a folder on another file system, or ask "
+            "your administrator to enable them: Lustre needs the mount option `flock`."
+        ) from None

@@ -58,7 +58,7 @@ def identify(
     if spec.code:  # it is never cached, since the code can change unseen
         return TrustedEncoder(**dict(spec))
     with suppress(OSError):  # without a cache the next run is just slower
-        write_text(path, spec.model_dump_json())
+        write_text(path, spec.model_dump_json(), recorded=False)
     return spec
 
 

@@ -14,6 +14,7 @@ from wsimil.outputs.drawings import MAP_FILES, DrawingRecord, asap_files
 from wsimil.outputs.regions import REGION_COLUMNS, region_feature, region_row, write_features
 from wsimil.outputs.results import SlideResult
 from wsimil.outputs.tiles import read_placed_tiles
+from wsimil.ownership import remove
 from wsimil.settings import Drawing
 from wsimil.slides.picture import read_picture
 from wsimil.slides.reader import SlideReader
@@ -74,7 +75,7 @@ def draw(
         ):
             jpegs["examples.jpg"] = strongest.example_strip(slide, tiles, examples)
 
-    (folder / "drawing.json").unlink(missing_ok=True)
+    remove(folder / "drawing.json")
     qupath.write_tiles(folder / "tiles.geojson", tiles, shown, origin)
     write_features(folder / "regions.geojson", (region_feature(r, origin) for r in regions), origin)
     write_csv(folder / "regions.csv", REGION_COLUMNS, map(region_row, regions))

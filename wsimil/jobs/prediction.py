@@ -13,6 +13,7 @@ from wsimil.outputs.drawings import remove_result
 from wsimil.outputs.model import cached_manifest
 from wsimil.outputs.results import ResultsManifest, SlideResult
 from wsimil.outputs.tiles import Tiles
+from wsimil.ownership import remove
 from wsimil.settings import Compute
 from wsimil.slides.urls import as_url
 from wsimil.store.bag import Bag
@@ -110,6 +111,6 @@ def predict_bags(out: Path, jobs: Mapping[str, PredictJob], compute: Compute) ->
     for name in jobs.keys() - unfinished.keys():
         jobs[name].follow_moved_slides()
     if unfinished:
-        (out / ResultsManifest.FILE).unlink(missing_ok=True)
+        remove(out / ResultsManifest.FILE)
     _, failed = collect_tasks("predict", PredictJob.run, unfinished, compute, kind="model")
     return {slide: cause for name, cause in failed.items() for slide in jobs[name].slides}

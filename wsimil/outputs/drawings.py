@@ -1,15 +1,16 @@
 """The files of a slide's drawings, and `drawing.json`, which says what they show."""
 
-import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from wsimil.files import Record, write_json
+from wsimil.errors import InputError
+from wsimil.files import Record, atomic, write_json
 from wsimil.outputs import keys
 from wsimil.outputs.detail import DETAIL_FILE
 from wsimil.outputs.regions import Region
 from wsimil.outputs.results import SlideResult
+from wsimil.ownership import is_own, remove, require_free
 from wsimil.settings import Drawing
 
 MAP_FILES = ("tiles.geojson", "regions.geojson", "regions.csv", "heatmap.tif")
@@ -57,9 +58,9 @@ class DrawingRecord(Record):
             *self.files,
             *pictures,
         }:
-            (folder / name).unlink(missing_ok=True)
+            remove(folder / name)
         if pictures:
-            shutil.rmtree(folder / _EARLIER, ignore_errors=True)
+            remove(folder / _EARLIER)
         write_json(folder / "drawing.json", self.model_dump(mode="json"))
 
 
@@ -79,15 +80,17 @@ def is_drawn(folder: Path, result: SlideResult, drawing: Drawing) -> bool:
 def remove_result(folder: Path) -> None:
     """Remove a slide's result and maps, so that none is taken for a newer one. Verdicts stay."""
     for name in ("slide.json", "tiles.csv", DETAIL_FILE):
-        (folder / name).unlink(missing_ok=True)
+        remove(folder / name)
     remove_drawings(folder)
 
 
 def remove_drawings(folder: Path) -> None:
     """Remove a slide's maps. Its pictures move to `earlier/`, since the slide may be gone."""
     for name in ("drawing.json", *MAP_FILES, *asap_files(folder)):
-        (folder / name).unlink(missing_ok=True)
-    for picture in (folder / name for name in PICTURES):
-        if picture.exists():
-            (folder / _EARLIER).mkdir(exist_ok=True)
-            picture.replace(folder / _EARLIER / picture.name)
+        remove(folder / name)
+    for picture in filter(is_own, (folder / name for name in PICTURES)):
+        with suppress(InputError):  # somebody else's file there stays, and ours can be drawn again
+            require_free(folder, [Path(_EARLIER, picture.name)])
+            with atomic(folder / _EARLIER / picture.name) as part:
+                part.write_bytes(picture.read_bytes())
+        remove(picture)

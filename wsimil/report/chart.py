@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
 from wsimil.files import write_text
+from wsimil.ownership import own_files, remove
 from wsimil.tables import write_csv
 
 UNIT = (-0.02, 1.02)
@@ -83,10 +84,8 @@ def shortened(name: str, most: int) -> str:
 
 def save_charts(folder: Path, charts: Mapping[str, Chart]) -> None:
     """Write each chart's SVG and CSV to `folder/charts`, in place of our own earlier ones."""
-    for earlier in folder.glob("charts/*.svg"):
-        if _CREATOR.encode() in earlier.read_bytes():
-            earlier.with_suffix(".csv").unlink(missing_ok=True)
-            earlier.unlink()
+    for earlier in own_files(folder / "charts"):
+        remove(earlier)
     for title, chart in charts.items():
         name = "-".join(re.findall(r"[a-z0-9]+", title.partition(" (")[0].lower()))
         write_text(folder / "charts" / f"{name}.svg", chart.svg)

@@ -16,6 +16,7 @@ from wsimil.outcome import Outcome
 from wsimil.outputs.map_evaluation import MapEvaluation
 from wsimil.outputs.metrics import Metrics, read_metrics
 from wsimil.outputs.results import Prediction, ResultsManifest
+from wsimil.ownership import remove
 from wsimil.report.methods import INTERVALS
 from wsimil.report.pages import write_results_report
 from wsimil.tables import write_csv
@@ -30,7 +31,7 @@ def write_results(
 ) -> Outcome:
     """Score the predictions if there are labels, and write the tables and the report."""
     for stale in ("metrics.json", "patients.csv", "evaluation.json", "evaluation.csv"):
-        (out / stale).unlink(missing_ok=True)
+        remove(out / stale)
     if cohort and cohort.has_patients:
         _write_patients(out / "patients.csv", results)
     log_warnings(cohort.left_over if cohort else ())

@@ -59,7 +59,7 @@ def write_slide(
     path: Path, pixels: Pixels, mpp: float | None = MPP, *, icc_profile: bytes | None = None
 ) -> None:
     """Write a tiled JPEG pyramid that OpenSlide opens."""
-    with atomic(path) as part, tifffile.TiffWriter(part) as tiff:
+    with atomic(path, recorded=False) as part, tifffile.TiffWriter(part) as tiff:
         for downsample in (1, 4):
             per_cm = 1e4 / (mpp * downsample) if mpp else 1
             tiff.write(

@@ -56,13 +56,14 @@ def attributes(path: Path) -> Any:
 
 def write_group(path: Path, values: dict[str, Any]) -> None:
     """Make `path` a group with these attributes, atomically."""
-    write_json(path / "zarr.json", {"zarr_format": 3, "node_type": "group", "attributes": values})
+    metadata = {"zarr_format": 3, "node_type": "group", "attributes": values}
+    write_json(path / "zarr.json", metadata, recorded=False)
 
 
 def replace_attributes(path: Path, values: dict[str, Any]) -> None:
     """Give an array other attributes, atomically."""
     metadata = json.loads((path / "zarr.json").read_bytes())
-    write_json(path / "zarr.json", metadata | {"attributes": values})
+    write_json(path / "zarr.json", metadata | {"attributes": values}, recorded=False)
 
 
 def is_intact(path: Path, *, thorough: bool) -> bool:

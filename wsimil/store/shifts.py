@@ -31,5 +31,5 @@ class FeatureShifts:
 
     def write(self, path: Path) -> None:
         """Cache them. In a store that cannot be written, the next training is just slower."""
-        with suppress(OSError), atomic(path) as part:
+        with suppress(OSError), atomic(path, recorded=False) as part:
             part.write_bytes(save(asdict(self)))

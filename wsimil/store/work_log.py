@@ -63,7 +63,7 @@ class WorkLog:
         with self.lock():
             before = self.requested()
             both = [sorted(before[0].union(slides)), sorted(before[1].union(encoders))]
-            write_json(self._root / "asked.json", both)
+            write_json(self._root / "asked.json", both, recorded=False)
 
     def failures(self) -> dict[str, str]:
         """Return the cause of each slide's latest failure, unless it has succeeded since."""
@@ -82,6 +82,6 @@ class WorkLog:
         path = self._root / "failed" / f"{slide_id}.txt"
         with suppress(OSError):
             if failure:
-                write_text(path, failure)
+                write_text(path, failure, recorded=False)
             else:
                 path.unlink()
