@@ -1,24 +1,28 @@
 """Score heatmaps: against annotated lesions, and by dropping tiles."""
 
 import logging
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import shapely
-
-from wsimil.cluster.runner import collect_tasks
 from wsimil.cluster.task import Task
-from wsimil.errors import InputError, SlideError, counted
+from wsimil.errors import InputError, SlideError, counted, some
 from wsimil.evaluation.faithfulness import Faithfulness, faithfulness
 from wsimil.heatmaps.lesions import Match, match
+from wsimil.heatmaps.truth import Truth, is_point, known_truths, lesion_classes
 from wsimil.jobs.prediction import PredictJob
+from wsimil.logs import report_failure
 from wsimil.outputs.members import cached_ensemble
 from wsimil.outputs.model import ModelManifest
 from wsimil.outputs.results import ResultsManifest, SlideResult
 from wsimil.outputs.tiles import read_placed_tiles
-from wsimil.settings import Annotating, Compute, Drawing, Settings
-from wsimil.slides.annotations import drawn_area
+from wsimil.settings import Annotating, Drawing
+from wsimil.slides.annotations import (
+    drawn_classes,
+    drawn_outlines,
+    find_annotations,
+    is_of,
+    report_annotations,
+)
 from wsimil.store.store import Store
 from wsimil.store.tensors import load_stored
 
@@ -27,43 +31,69 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, kw_only=True)
 class LesionJob:
-    """A slide's map of one class, and its file of lesions if it has any."""
+    """A slide's maps, and its file of lesions if it has any."""
 
     folder: Path
-    name: str
+    truth: Truth
     file: Path | None
     annotating: Annotating
     drawing: Drawing
 
-    def run(self, task: Task) -> Match:
-        """Compare the map with the lesions."""
-        result = SlideResult.require(self.folder)
-        tiles = read_placed_tiles(self.folder, result, self.drawing)
-        area = drawn_area(self.file, tiles.plane, self.annotating) if self.file else None
-        return match(tiles, self.name or result.explained_output, area or shapely.Polygon())
+    def run(self, task: Task) -> dict[str, Match]:
+        """Compare each class's map with that class's lesions."""
+        tiles = read_placed_tiles(self.folder, SlideResult.require(self.folder), self.drawing)
+        outlines = drawn_outlines(self.file, tiles.plane, self.annotating) if self.file else []
+        matches = {}
+        for name in self.truth.outputs:
+            own = [each for each in outlines if self.truth.maps.get(each.label) == name]
+            areas = [each.shape for each in own if not is_point(each.label)]
+            points = [each.shape for each in own if is_point(each.label)]
+            matches[name] = match(tiles, name, *areas, points=points)
+        return matches
 
 
-def match_lesions(
-    out: Path, manifest: ResultsManifest, files: Mapping[str, Path], chosen: Settings
-) -> tuple[dict[str, Match], dict[str, str]]:
-    """Score the slides. One without a file counts as free of lesions only if its label says so."""
-    shown = manifest.drawing.show_class or manifest.target.explained_output("")
-    jobs, unknown = {}, []
-    for row in manifest.predicted:
-        if row.slide_id in files or (shown and row.label in set(manifest.classes) - {shown}):
-            jobs[row.slide_id] = LesionJob(
-                folder=out / row.slide_id,
-                name=shown or row.label,
-                file=files.get(row.slide_id),
-                annotating=chosen[Annotating],
-                drawing=manifest.drawing,
-            )
-        else:
-            unknown.append(row.slide_id)
-    if unknown:
-        what = "Not scored, since they have neither annotations nor a label that rules lesions out"
+def lesion_jobs(
+    out: Path, manifest: ResultsManifest, place: Path, annotating: Annotating
+) -> tuple[dict[str, LesionJob], dict[str, str]]:
+    """Return a job for each slide whose lesions are known, and the causes of unreadable files."""
+    labels = {row.slide_id: row.label for row in manifest.predicted}
+    files, found, failed = find_annotations(place, labels), {}, {}
+    for slide_id, file in files.items():
+        try:
+            found[slide_id] = drawn_classes(file, annotating)
+        except SlideError as error:
+            failed[slide_id] = report_failure(slide_id, str(error))
+            del labels[slide_id]
+    drawn = {slide_id: classes for slide_id, classes in found.items() if classes}
+    chosen, outputs = annotating.region_classes, manifest.target.outputs
+    if drawn and not chosen:
+        classes = lesion_classes(set().union(*drawn.values()), outputs)
+        annotating = annotating.model_copy(update={"region_classes": classes})
+        drawn = {
+            slide_id: {label for label in each if any(is_of(label, c) for c in classes)}
+            for slide_id, each in drawn.items()
+        }
+    report_annotations(files.values(), annotating)
+    blank = {slide_id for slide_id, classes in found.items() if classes is None}
+    truths = known_truths(labels, drawn, outputs=outputs, chosen=chosen, blank=blank)
+    if not any(truth.maps for truth in truths.values()):
+        remedy = f"Give each its class ({some(outputs)}), or predict with --labels."
+        cause = next(iter(failed.values()), remedy)
+        raise InputError(f"{place} has no outline that is known to be a lesion. {cause}")
+    if unknown := [slide_id for slide_id in labels if slide_id not in truths]:
+        what = "Not scored, since they have no lesion's outline, and no label that rules one out"
         log.warning("%s", counted(what, unknown))
-    return collect_tasks("score", LesionJob.run, jobs, chosen[Compute], kind="light")
+    jobs = {
+        slide_id: LesionJob(
+            folder=out / slide_id,
+            truth=truth,
+            file=files.get(slide_id),
+            annotating=annotating,
+            drawing=manifest.drawing,
+        )
+        for slide_id, truth in truths.items()
+    }
+    return jobs, failed
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,14 +15,24 @@ class Froc(Record):
     at: dict[str, float]
 
 
-class TruthScores(Record):
-    """Heatmaps against annotated lesions."""
+class LesionScores(Record):
+    """Heatmaps against the outlines of `outlined` slides, and on others that have no lesion."""
 
-    summary: str
     n: int
+    outlined: int | None = None
     tile_auc: float | None
     dice: float | None
+    """Of all slides' areas together. Format 1 has `mean_dice` here."""
+    mean_dice: float | None = None
+    """The mean of the slides with outlines, which leaves out the others' false positives."""
     froc: Froc | None
+
+
+class TruthScores(LesionScores):
+    """Those scores for all classes together, and for each."""
+
+    summary: str
+    by_class: dict[str, LesionScores] = {}
 
 
 class DropCurves(Record):
@@ -47,7 +57,7 @@ class FaithfulnessScores(DropCurves):
 class MapEvaluation(Record):
     """`evaluation.json`."""
 
-    format: int = 1
+    format: int = 2
     truth: TruthScores | None = None
     faithfulness: FaithfulnessScores | None = None
 

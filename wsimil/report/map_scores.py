@@ -9,10 +9,11 @@ import numpy as np
 
 from wsimil.evaluation.faithfulness import SHARES, Faithfulness, area
 from wsimil.files import write_json
-from wsimil.heatmaps.lesions import Match, froc
+from wsimil.heatmaps.lesions import Match, froc, pooled
 from wsimil.outputs.map_evaluation import (
     DropCurves,
     FaithfulnessScores,
+    LesionScores,
     MapEvaluation,
     TruthScores,
 )
@@ -24,6 +25,9 @@ _COLUMNS = (
     "prediction",
     "tile_auc",
     "dice",
+    "tiles_drawn",
+    "tiles_detected",
+    "tiles_overlap",
     "lesions",
     "lesions_found",
     "false_positives",
@@ -39,17 +43,23 @@ def write_map_scores(
     out: Path,
     slides: Sequence[Prediction],
     *,
-    matches: Mapping[str, Match] | None,
+    matches: Mapping[str, Mapping[str, Match]] | None,
     drops: Mapping[str, Faithfulness] | None,
+    confirmed: int,
 ) -> tuple[MapEvaluation, list[dict[str, Any]]]:
-    """Write both files, and return their contents. What was not asked for is None."""
+    """Write both files, and return their contents. What was not asked for is None.
+
+    `matches` has each slide's match for each class. `confirmed` counts the slides whose outlines
+    include the model's own regions.
+    """
     parts: dict[str, Any] = {}
     if matches is not None:
-        parts["truth"] = _truth_scores(list(matches.values()))
+        parts["truth"] = _truth_scores(list(matches.values()), confirmed)
     if drops is not None:
         parts["faithfulness"] = _faithfulness_scores(drops, slides) if drops else None
     evaluation = MapEvaluation(**parts)
-    rows = [_row(s, (matches or {}).get(s.slide_id), (drops or {}).get(s.slide_id)) for s in slides]
+    by_slide = {slide_id: pooled(each.values()) for slide_id, each in (matches or {}).items()}
+    rows = [_row(s, by_slide.get(s.slide_id), (drops or {}).get(s.slide_id)) for s in slides]
     write_csv(out / "evaluation.csv", _COLUMNS, rows)
     write_json(out / "evaluation.json", evaluation.as_dict())
     return evaluation, rows
@@ -61,6 +71,9 @@ def _row(slide: Prediction, match: Match | None, drop: Faithfulness | None) -> d
         row |= {
             "tile_auc": match.tile_auc,
             "dice": match.dice,
+            "tiles_drawn": match.drawn,
+            "tiles_detected": match.detected,
+            "tiles_overlap": match.overlap,
             "lesions": len(match.lesions),
             "lesions_found": int(np.isfinite(match.lesions).sum()),
             "false_positives": len(match.false_positives),
@@ -71,12 +84,41 @@ def _row(slide: Prediction, match: Match | None, drop: Faithfulness | None) -> d
     return row
 
 
-def _truth_scores(matches: Sequence[Match]) -> TruthScores:
-    auc, dice = _mean(m.tile_auc for m in matches), _mean(m.dice for m in matches)
-    lesions = froc(matches)
-    words = _in_words({"tile AUC": auc, "Dice": dice, "FROC": lesions.mean if lesions else None})
-    summary = f"Against the annotations of {len(matches)} slides: {words or 'no lesions'}."
-    return TruthScores(summary=summary, n=len(matches), tile_auc=auc, dice=dice, froc=lesions)
+def _truth_scores(slides: Sequence[Mapping[str, Match]], confirmed: int) -> TruthScores:
+    overall = _lesion_scores([pooled(each.values()) for each in slides])
+    by_class = {
+        name: _lesion_scores([each[name] for each in slides if name in each])
+        for name in sorted({name for each in slides for name in each})
+    }
+    headline = {"Dice": overall.dice, "FROC": overall.froc.mean if overall.froc else None}
+    outlined = {"Dice": overall.mean_dice, "tile AUC": overall.tile_auc}
+    free = sum(not any(each.lesions for each in slide.values()) for slide in slides)
+    summary = (
+        f"Pooled over {overall.n} slides, of which {overall.n - free} have outlines and "
+        f"{free} are free of lesions: {_in_words(headline) or 'no figures'}."
+    )
+    if len(by_class) > 1:
+        summary += f" Dice by class: {_in_words({name: c.dice for name, c in by_class.items()})}."
+    if overall.mean_dice is not None:
+        summary += f" The mean of the slides with outlines alone: {_in_words(outlined)}."
+    if confirmed:
+        summary += (
+            f" On {confirmed} of the slides, outlines are the model's own regions that a reader "
+            "confirmed, so these figures measure agreement, and not an independent truth."
+        )
+    return TruthScores(**dict(overall), summary=summary, by_class=by_class)
+
+
+def _lesion_scores(slides: Sequence[Match]) -> LesionScores:
+    total, outlined = pooled(slides), [each for each in slides if each.lesions]
+    return LesionScores(
+        n=len(slides),
+        outlined=len(outlined),
+        tile_auc=total.tile_auc,
+        dice=total.dice,
+        mean_dice=_mean(each.dice for each in outlined),
+        froc=froc(slides),
+    )
 
 
 def _faithfulness_scores(

@@ -8,7 +8,7 @@ from typing import Unpack
 from wsimil import settings as groups
 from wsimil.cluster.runner import collect_tasks
 from wsimil.errors import InputError
-from wsimil.jobs.map_scores import DropJob, drop_jobs, match_lesions
+from wsimil.jobs.map_scores import DropJob, LesionJob, drop_jobs, lesion_jobs
 from wsimil.keywords import EvaluateKeywords
 from wsimil.logs import logged
 from wsimil.outcome import Outcome
@@ -16,7 +16,6 @@ from wsimil.outputs.results import ResultsManifest
 from wsimil.report.map_scores import write_map_scores
 from wsimil.report.results import rewrite_results
 from wsimil.settings import Annotating, Compute, PathLike, Settings, Trust, lists_settings
-from wsimil.slides.annotations import find_annotations, report_annotations
 
 log = logging.getLogger(__name__)
 
@@ -41,17 +40,22 @@ def evaluate(
         raise InputError("Give --truth FOLDER, --faithfulness, or both.")
     jobs = drop_jobs(out, manifest, trusted=chosen[Trust].trust_code) if faithfulness else {}
     with logged(out, "evaluate"):
-        matches, drops, failed = None, None, dict[str, str]()
+        matches, drops, failed, confirmed = None, None, dict[str, str](), 0
         if truth:
-            files = find_annotations(Path(truth), [row.slide_id for row in manifest.predicted])
-            report_annotations(files.values(), chosen[Annotating])
-            matches, failed = match_lesions(out, manifest, files, chosen)
+            slides, failed = lesion_jobs(out, manifest, Path(truth), chosen[Annotating])
+            matches, lost = collect_tasks(
+                "score", LesionJob.run, slides, chosen[Compute], kind="light"
+            )
+            failed |= lost
+            confirmed = sum(slides[slide_id].truth.has_confirmed_regions for slide_id in matches)
         if faithfulness:
             drops, lost = collect_tasks(
                 "drop tiles", DropJob.run, jobs, chosen[Compute], kind="model"
             )
             failed |= lost
-        scores, rows = write_map_scores(out, manifest.predicted, matches=matches, drops=drops)
+        scores, rows = write_map_scores(
+            out, manifest.predicted, matches=matches, drops=drops, confirmed=confirmed
+        )
         for part in (scores.truth, scores.faithfulness):
             if part:
                 log.info("%s", part.summary)

@@ -1,14 +1,28 @@
 """Drawn regions from QuPath GeoJSON, ASAP XML and Aperio XML, in level-0 pixels."""
 
 from wsimil.slides.annotations.files import find_annotations, read_annotations
-from wsimil.slides.annotations.selection import centres_inside, drawn_area, report_annotations
+from wsimil.slides.annotations.selection import (
+    NO_CLASS,
+    centres_inside,
+    class_names,
+    drawn_area,
+    drawn_classes,
+    drawn_outlines,
+    is_of,
+    report_annotations,
+)
 from wsimil.slides.annotations.shapes import Annotation
 
 __all__ = [
+    "NO_CLASS",
     "Annotation",
     "centres_inside",
+    "class_names",
     "drawn_area",
+    "drawn_classes",
+    "drawn_outlines",
     "find_annotations",
+    "is_of",
     "read_annotations",
     "report_annotations",
 ]

@@ -18,20 +18,33 @@ from wsimil.slides.annotations.shapes import Annotation, Contents
 
 log = logging.getLogger(__name__)
 
-_NO_CLASS = "unclassified"
+NO_CLASS = "unclassified"
 _MOST_CLASSES = 20
 
 
-def drawn_area(path: Path, plane: Plane, annotating: Annotating) -> BaseGeometry:
-    """Return the union of a slide's annotations of the chosen classes. It may be empty."""
-    contents = read_file(path, plane.origin(annotating))
-    area = shapely.union_all([each.shape for each in _select(contents, annotating.region_classes)])
-    if not area.is_empty and not area.intersects(shapely.box(0, 0, plane.width, plane.height)):
+def drawn_outlines(path: Path, plane: Plane, annotating: Annotating) -> list[Annotation]:
+    """Return a slide's annotations of the chosen classes. There may be none."""
+    outlines = _select(read_file(path, plane.origin(annotating)), annotating.region_classes)
+    slide = shapely.box(0, 0, plane.width, plane.height)
+    if outlines and not any(each.shape.intersects(slide) for each in outlines):
         raise SlideError(
             f"{path} lies wholly outside its slide. Check that it is this slide's, "
             "and see --qupath-origin."
         )
-    return area
+    return outlines
+
+
+def drawn_area(path: Path, plane: Plane, annotating: Annotating) -> BaseGeometry:
+    """Return the union of a slide's annotations of the chosen classes. It may be empty."""
+    return shapely.union_all([each.shape for each in drawn_outlines(path, plane, annotating)])
+
+
+def drawn_classes(path: Path, annotating: Annotating) -> set[str] | None:
+    """Return the classes of a file's chosen annotations, or None if nothing at all is drawn."""
+    contents = read_file(path)
+    if not (contents.areas or contents.holes or +contents.ignored):
+        return None
+    return {each.label for each in _select(contents, annotating.region_classes)}
 
 
 def report_annotations(files: Iterable[Path], annotating: Annotating) -> None:
@@ -52,9 +65,9 @@ def report_annotations(files: Iterable[Path], annotating: Annotating) -> None:
         if not selected:
             empty.append(file.name)
 
-    missing = [name for name in classes if not any(_is_of(label, name) for label in used)]
+    missing = [name for name in classes if not any(is_of(label, name) for label in used)]
     if missing:
-        choices = some(sorted(filter(None, present)), _MOST_CLASSES) or "none"
+        choices = _listed(present) or "none"
         raise InputError(
             f"No annotation has the class {some(missing)}. "
             f"Choose --region-classes from: {choices}.{''.join(f' {e}' for e in errors[:1])}"
@@ -76,32 +89,33 @@ def centres_inside(area: BaseGeometry, coords: Coords, edge: int) -> NDArray[np.
     return np.asarray(shapely.intersects_xy(area, coords + edge / 2))
 
 
-def _names(label: str) -> set[str]:
-    return {" ".join(name.casefold().split()) for name in label.split(":")}
+def class_names(label: str) -> set[str]:
+    """Return a class and its subclasses, in lower case."""
+    return {" ".join(name.casefold().split()) for name in (label or NO_CLASS).split(":")}
 
 
-def _is_of(label: str, chosen: str) -> bool:
+def is_of(label: str, chosen: str) -> bool:
     """'Tumor: Invasive' is of the classes 'Tumor', 'Invasive' and 'Tumor: Invasive'."""
-    return _names(chosen) <= _names(label)
+    return class_names(chosen) <= class_names(label)
 
 
 def _select(contents: Contents, classes: Sequence[str]) -> list[Annotation]:
-    areas = [a for a in contents.areas if not classes or any(_is_of(a.label, c) for c in classes)]
+    areas = [a for a in contents.areas if not classes or any(is_of(a.label, c) for c in classes)]
     # Choosing the group that holds a hole must not fill the hole in again.
     holes = [
         hole
         for hole in contents.holes
-        if any(_is_of(hole.label, c) and _names(c) & contents.hole_names for c in classes)
+        if any(is_of(hole.label, c) and class_names(c) & contents.hole_names for c in classes)
     ]
     return [each for each in areas + holes if not each.shape.is_empty]
 
 
 def _listed(labels: Iterable[str]) -> str:
-    return some(sorted(label or _NO_CLASS for label in labels), _MOST_CLASSES)
+    return some(sorted(label or NO_CLASS for label in labels), _MOST_CLASSES)
 
 
 def _counts(counts: Mapping[str, int]) -> str:
-    items = (f"{name or _NO_CLASS} ({count:,})" for name, count in sorted(counts.items()))
+    items = (f"{name or NO_CLASS} ({count:,})" for name, count in sorted(counts.items()))
     return some(items, _MOST_CLASSES)
 
 
