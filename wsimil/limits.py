@@ -4,7 +4,13 @@ SLIDE_EDGE_PX = 2_000_000
 SLIDE_AREA_MM2 = 20_000
 """Of the scanned area. A 4 × 5 inch whole mount has 12,900 mm²."""
 PICTURE_PX = 500_000_000
-"""Of what is decoded in one piece: a PNG, a JPEG, a strip of a TIFF or a chunk of a Zarr."""
+"""Of what is stored in one piece: a PNG, a JPEG, a TIFF's tile or strip, or a Zarr's chunk."""
+PROGRESSIVE_JPEG_PX = 100_000_000
+"""Unlike other pictures, it has to be held in memory while it is decoded."""
+IMAGES_A_FILE = 20_000
+"""The pages of a TIFF, or the planes, scenes and levels that a file declares."""
+CHUNKS_A_LEVEL = 20_000_000
+"""Stored tiles of one level, with those of each colour counted."""
 TILES_A_SLIDE = 5_000_000
 FEATURES_A_TILE = 65_536
 TILE_READ_PX = 8192
