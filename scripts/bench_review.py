@@ -25,9 +25,9 @@ from playwright.sync_api import expect, sync_playwright
 
 import wsimil
 from wsimil.outputs.drawings import DrawingRecord
-from wsimil.outputs.readings import Answer, Reading, Verdict
 from wsimil.outputs.results import ResultsManifest, SlideResult
-from wsimil.outputs.verdicts import READINGS, VERDICTS, all_readings, read_reading, write_reading
+from wsimil.review.readings import Answer, Reading, Verdict
+from wsimil.review.stored import READINGS, VERDICTS, all_readings, read_reading, write_reading
 from wsimil.settings import Annotating
 from wsimil.slides.annotations import drawn_area
 

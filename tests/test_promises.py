@@ -17,7 +17,7 @@ from tests.making import read_rows
 from wsimil import InputError
 from wsimil.cli.commands import app, with_settings
 from wsimil.outputs.results import ResultsManifest
-from wsimil.outputs.verdicts import read_reading, read_verdicts
+from wsimil.review.stored import read_reading, read_verdicts
 from wsimil.viewer.app import make_app
 
 HERE = Path(__file__).parent

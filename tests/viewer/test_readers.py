@@ -12,9 +12,9 @@ from sklearn.metrics import cohen_kappa_score
 import wsimil
 from tests.making import read_rows
 from wsimil import InputError
-from wsimil.evaluation.agreement import agreement
 from wsimil.outputs.results import ResultsManifest, SlideResult
-from wsimil.outputs.verdicts import read_reading, read_verdicts, slide_key
+from wsimil.review.agreement import agreement
+from wsimil.review.stored import read_reading, read_verdicts, slide_key
 from wsimil.viewer.app import make_app
 from wsimil.viewer.review import Change, Review
 

@@ -16,7 +16,7 @@ from tests.browsing import cut_off_anywhere
 from tests.making import read_rows
 from wsimil import InputError
 from wsimil.outputs.results import ResultsManifest, SlideResult
-from wsimil.outputs.verdicts import read_reading
+from wsimil.review.stored import read_reading
 from wsimil.settings import Annotating
 from wsimil.slides.annotations import drawn_area
 

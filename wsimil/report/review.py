@@ -5,17 +5,17 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from wsimil.errors import counted
-from wsimil.evaluation.readers import Findings, Panel
 from wsimil.files import write_json
 from wsimil.logs import report_failure
 from wsimil.outcome import Outcome
 from wsimil.outputs.drawings import DrawingRecord
-from wsimil.outputs.outlines import write_outlines
-from wsimil.outputs.question import Question
-from wsimil.outputs.readings import Reading
 from wsimil.outputs.results import ResultsManifest
-from wsimil.outputs.verdicts import READINGS, REVIEW_FOLDER, VERDICTS
 from wsimil.report.pages import write_page
+from wsimil.review.outlines import write_outlines
+from wsimil.review.question import Question
+from wsimil.review.readers import Findings, Panel
+from wsimil.review.readings import Reading
+from wsimil.review.stored import READINGS, REVIEW_FOLDER, VERDICTS
 from wsimil.targets.scored import Interval
 
 log = logging.getLogger(__name__)

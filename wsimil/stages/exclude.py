@@ -9,9 +9,11 @@ from wsimil.errors import InputError, SlideError
 from wsimil.keywords import ExcludeKeywords
 from wsimil.logs import logged, report_failure
 from wsimil.outcome import Outcome
+from wsimil.outputs.results import ResultsManifest
+from wsimil.review.artefacts import marked_artefacts
 from wsimil.settings import Annotating, PathLike, Settings, lists_settings
 from wsimil.store.store import Store
-from wsimil.tiling.exclusion import areas_to_exclude, exclude_tiles
+from wsimil.tiling.exclusion import Area, annotated_areas, exclude_tiles
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +37,11 @@ def exclude(
         raise InputError("Give annotations or results to exclude regions of, or --clear.")
     counts, failed = {}, {}
     with logged(opened.root, "exclude"):
-        areas = areas_to_exclude(Path(regions), opened.ids(), chosen[Annotating]) if regions else {}
+        areas: dict[str, Area] = {}
+        if regions and (Path(regions) / ResultsManifest.FILE).exists():
+            areas = marked_artefacts(Path(regions), opened.ids())
+        elif regions:
+            areas = annotated_areas(Path(regions), opened.ids(), chosen[Annotating])
         for slide_id in opened.ids() if clear else sorted(areas):
             try:
                 counts[slide_id] = exclude_tiles(opened, slide_id, areas.get(slide_id), clear=clear)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from wsimil.outcome import Outcome
-from wsimil.outputs.readings import reader_name
+from wsimil.review.readings import reader_name
 from wsimil.settings import PathLike
 from wsimil.slides.find import Slides, slides_by_id
 from wsimil.viewer.choosing import choose_slides

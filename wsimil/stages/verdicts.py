@@ -5,9 +5,9 @@ from pathlib import Path
 from wsimil.logs import logged, report_failure
 from wsimil.outcome import Outcome
 from wsimil.outputs.results import ResultsManifest
-from wsimil.outputs.returned import take_in
-from wsimil.outputs.verdicts import READINGS, VERDICTS, all_readings, locked
 from wsimil.report.review import write_review
+from wsimil.review.returned import take_in
+from wsimil.review.stored import READINGS, VERDICTS, all_readings, locked
 from wsimil.settings import PathLike
 
 

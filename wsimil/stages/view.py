@@ -9,7 +9,7 @@ from pathlib import Path
 import waitress
 
 from wsimil.errors import InputError
-from wsimil.outputs.readings import reader_name
+from wsimil.review.readings import reader_name
 from wsimil.settings import PathLike
 from wsimil.slides.find import Slides, slides_by_id
 from wsimil.viewer.app import make_app

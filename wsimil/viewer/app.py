@@ -10,7 +10,7 @@ from xstatic.pkg import leaflet
 
 from wsimil.errors import WsimilError
 from wsimil.heatmaps.strongest import tile_picture
-from wsimil.outputs.verdicts import READINGS, VERDICTS
+from wsimil.review.stored import READINGS, VERDICTS
 from wsimil.viewer.opened import TILE_PX
 from wsimil.viewer.page import served_page
 from wsimil.viewer.review import Change, HiddenError, Review

@@ -19,7 +19,7 @@ from wsimil.files import atomic
 from wsimil.logs import report_failure
 from wsimil.outcome import Outcome
 from wsimil.outputs.results import Prediction
-from wsimil.outputs.verdicts import REVIEW_FOLDER, slide_key
+from wsimil.review.stored import REVIEW_FOLDER, slide_key
 from wsimil.tables import write_csv
 from wsimil.viewer import pack_pictures
 from wsimil.viewer.opened import OpenResult

@@ -13,12 +13,12 @@ from wsimil.errors import InputError, SlideError, WsimilError
 from wsimil.files import Record
 from wsimil.heatmaps.locate import open_located
 from wsimil.outputs.drawings import DrawingRecord
-from wsimil.outputs.question import Question
-from wsimil.outputs.readings import Drawn, Note, Reading, Verdict
 from wsimil.outputs.regions import Region
 from wsimil.outputs.results import Prediction, ResultsManifest, SlideResult
 from wsimil.outputs.tiles import read_placed_tiles
-from wsimil.outputs.verdicts import (
+from wsimil.review.question import Question
+from wsimil.review.readings import Drawn, Note, Reading, Verdict
+from wsimil.review.stored import (
     READINGS,
     VERDICTS,
     ReadingsTable,

@@ -15,9 +15,9 @@ from pydantic import TypeAdapter
 from wsimil.errors import InputError
 from wsimil.files import atomic, digest, write_text
 from wsimil.locks import FileLock, file_lock
-from wsimil.outputs.readings import Reading, Verdict, reader_key
 from wsimil.outputs.regions import REGION_COLUMNS, region_feature, region_row, write_features
 from wsimil.outputs.results import ResultsManifest, SlideResult
+from wsimil.review.readings import Reading, Verdict, reader_key
 from wsimil.tables import as_text, write_csv
 
 REVIEW_FOLDER = "review"

@@ -7,11 +7,11 @@ from functools import cached_property
 from itertools import combinations
 from typing import Literal
 
-from wsimil.evaluation.agreement import Agreement, agreement, share
 from wsimil.files import Record
-from wsimil.outputs.question import Question
-from wsimil.outputs.readings import Reading, reader_key
 from wsimil.outputs.results import Prediction
+from wsimil.review.agreement import Agreement, agreement, share
+from wsimil.review.question import Question
+from wsimil.review.readings import Reading, reader_key
 from wsimil.targets.scored import Interval
 
 UNNAMED = "(unnamed)"

@@ -5,8 +5,8 @@ Only this file of the viewer, the pack and `verdicts` knows of classes and proba
 
 from dataclasses import dataclass
 
-from wsimil.outputs.readings import ARTEFACT, UNDECIDED
 from wsimil.outputs.results import Prediction, ResultsManifest
+from wsimil.review.readings import ARTEFACT, UNDECIDED
 
 _OPINIONS = ("plausible", "implausible")
 """What a reader can say of a predicted value or risk."""

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from wsimil.errors import InputError
-from wsimil.outputs.readings import Reading, ReturnedFile, reader_name
 from wsimil.outputs.results import ResultsManifest, SlideResult
-from wsimil.outputs.verdicts import read_reading, slide_key, write_reading
+from wsimil.review.readings import Reading, ReturnedFile, reader_name
+from wsimil.review.stored import read_reading, slide_key, write_reading
 
 log = logging.getLogger(__name__)
 

@@ -11,10 +11,10 @@ import shapely
 from shapely import affinity
 from shapely.geometry.base import BaseGeometry
 
-from wsimil.outputs.readings import ARTEFACT, Reading, reader_key
 from wsimil.outputs.regions import write_features
 from wsimil.outputs.results import SlideResult
-from wsimil.outputs.verdicts import COLOURS
+from wsimil.review.readings import ARTEFACT, Reading, reader_key
+from wsimil.review.stored import COLOURS
 from wsimil.settings import Origin
 
 
