@@ -55,6 +55,41 @@ def test_glass_and_a_single_stain_cannot_be_fitted(method):
         method(240 * np.exp(-np.linspace(0.3, 2, 5000)[:, None] * np.ones(3)) - 1)
 
 
+HAEMATOXYLIN, EOSIN, DAB = (0.65, 0.70, 0.29), (0.07, 0.99, 0.11), (0.27, 0.57, 0.78)
+
+
+@pytest.mark.parametrize("method", stains.METHODS.values())
+@pytest.mark.parametrize(
+    ("vectors", "cause"),
+    [
+        (np.array([HAEMATOXYLIN, EOSIN]) * [[0.08], [1]], "no haematoxylin"),
+        (np.array([HAEMATOXYLIN, EOSIN]) * [[1], [0.03]], "no eosin|one stain"),
+        (np.array([HAEMATOXYLIN, DAB]), "immunohistochemistry"),
+        (np.array([HAEMATOXYLIN, DAB]) * [[1], [0.15]], "immunohistochemistry"),
+    ],
+    ids=["faded haematoxylin", "faded eosin", "strong DAB", "weak DAB"],
+)
+def test_a_slide_that_lacks_one_of_the_two_stains_is_refused(method, vectors, cause):
+    amounts = np.random.default_rng(0).exponential(0.6, (5000, 2))
+    with pytest.raises(stains.FitError, match=cause):
+        method(240 * np.exp(-amounts @ vectors))
+    pale = 240 * np.exp(-0.3 * amounts @ np.array([HAEMATOXYLIN, EOSIN]))
+    assert stains.density(method(pale)(pale)).mean() > 1.5 * stains.density(pale).mean()
+
+
+@pytest.mark.parametrize("method", stains.METHODS.values())
+def test_real_sections_in_h_and_e_are_fitted_and_their_immunostained_neighbours_not(data, method):
+    def pixels(name):
+        with Image.open(data / f"stains/{name}.jpg") as picture:
+            return np.asarray(picture, float)[::5, ::5].reshape(-1, 3)
+
+    for name in ("lung-He", "rat-kidney-HE", "bigpicture-29"):
+        assert np.isfinite(method(pixels(name))(pixels(name))).all()
+    for name in ("lung-Ki67-7", "lung-Cc10-5", "rat-kidney-PanCytokeratin"):
+        with pytest.raises(stains.FitError, match="immunohistochemistry"):
+            method(pixels(name))
+
+
 def test_a_profile_is_applied_as_little_cms_does_it():
     srgb, picture = ImageCms.createProfile("sRGB"), stained_pixels(0)
     usual = ImageCms.ImageCmsProfile(srgb).tobytes()

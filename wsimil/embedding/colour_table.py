@@ -57,7 +57,7 @@ def fit_colours(
         except FitError as error:
             raise SlideError(
                 f"{slide.path.name}: --stain {settings.stain} cannot be fitted, because {error}. "
-                "Check that it is H&E, or embed all slides with another --stain."
+                "Leave it out, or embed all slides with --stain none."
             ) from None
     table = as_table(steps) if steps else None
     return FittedColours(settings=settings, table=table, warnings=warnings)

@@ -26,7 +26,13 @@ MACENKO_STAINS = np.array([[0.5626, 0.7201, 0.4062], [0.2159, 0.8012, 0.5581]])
 MACENKO_AMOUNTS = np.array([1.9705, 1.0308])
 """Haematoxylin and eosin, and the 99th percentile of each. Most implementations use these."""
 _EXTREME_PERCENT = 1
-_LEAST_ANGLE = np.radians(3)
+
+# Real H&E from several labs stays clear of these limits: its stains lie 14° or more apart, its
+# pinkest tenth leads in green by 0.2 or more, and its red density reaches 0.23 of its green.
+_LEAST_ANGLE = np.radians(10)
+_LEAST_GREEN_LEAD = 0.14
+_LEAST_RED_SHARE = 0.2
+_MOST_BROWN = 0.2
 
 _XYZ_OF_RGB = np.array(
     [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
@@ -53,7 +59,7 @@ def stained(pixels: Floats) -> Floats:
 
 def reinhard(pixels: Floats) -> ColourMap:
     """Match the mean and spread of each CIELAB channel (Reinhard et al., 2001)."""
-    lab = to_lab(_enough_stained(pixels))
+    lab = to_lab(_h_and_e(pixels))
     mean, std = lab.mean(0), lab.std(0)
     if std.min() < _LEAST_LAB_STD:
         raise FitError("its tissue has hardly any variation in colour")
@@ -62,7 +68,7 @@ def reinhard(pixels: Floats) -> ColourMap:
 
 def macenko(pixels: Floats) -> ColourMap:
     """Find the two stains, and give them the reference's colours and amounts (Macenko, 2009)."""
-    densities = density(_enough_stained(pixels))
+    densities = density(_h_and_e(pixels))
     unmixing = np.linalg.pinv(_stain_vectors(densities))
     amounts = np.percentile(densities @ unmixing, 100 - _EXTREME_PERCENT, 0)
     mixing = unmixing * MACENKO_AMOUNTS / amounts @ MACENKO_STAINS
@@ -72,9 +78,26 @@ def macenko(pixels: Floats) -> ColourMap:
 METHODS = {"reinhard": reinhard, "macenko": macenko}
 
 
-def _enough_stained(pixels: Floats) -> Floats:
+def _h_and_e(pixels: Floats) -> Floats:
+    """Return the stained pixels, if they have both stains. Else a fit would invent the missing one.
+
+    Eosin absorbs green, haematoxylin red and green, and the brown of immunohistochemistry blue.
+    """
     if len(found := stained(pixels)) < _LEAST_PIXELS:
         raise FitError("too few of its pixels are stained")
+    densities = density(found)
+    first, second = _stain_vectors(densities)
+    if first @ second > np.cos(_LEAST_ANGLE):
+        raise FitError("only one stain was found in it")
+    red, green, blue = densities.T
+    if np.mean((blue > green) & (green > red) & (blue > 2 * _LEAST_DENSITY)) > _MOST_BROWN:
+        raise FitError("much of it is brown, as in immunohistochemistry")
+    green_lead = (green - np.maximum(red, blue)) / np.linalg.norm(densities, axis=1)
+    if np.percentile(green_lead, 90) < _LEAST_GREEN_LEAD:
+        raise FitError("it has almost no eosin, as in immunohistochemistry")
+    most_red, most_green, _ = np.percentile(densities, 100 - _EXTREME_PERCENT, 0)
+    if most_red < _LEAST_RED_SHARE * most_green:
+        raise FitError("it has almost no haematoxylin, as when a slide has faded")
     return found
 
 
@@ -87,8 +110,6 @@ def _stain_vectors(densities: Floats) -> Floats:
     middle = np.arctan2(y.mean(), x.mean())
     angles = np.angle((x + 1j * y) * np.exp(-1j * middle))
     ends = middle + np.percentile(angles, [_EXTREME_PERCENT, 100 - _EXTREME_PERCENT])
-    if np.ptp(ends) < _LEAST_ANGLE:
-        raise FitError("only one stain was found in it")
     vectors = np.column_stack([np.cos(ends), np.sin(ends)]) @ plane
     return np.asarray(vectors[np.argsort(-vectors[:, 0])])
 
