@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import wsimil
+from wsimil.ownership import LOCK
 from wsimil.recipe import EncoderSpec
 from wsimil.settings import Tiling
 from wsimil.store.records import FeatureRecord, SlideRecord
@@ -50,5 +51,5 @@ def test_a_full_disk_fails_the_slide_and_leaves_none_of_its_files(tmp_path, layo
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
     assert "File too large. Free some space" in outcome.failed["a"]
-    assert not [path for path in (tmp_path / "out").rglob("*") if path.is_file()]
+    assert [path.name for path in (tmp_path / "out").rglob("*") if path.is_file()] in ([], [LOCK])
     assert not wsimil.export(store, format=layout, out=tmp_path / "out").failed

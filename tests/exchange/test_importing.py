@@ -165,3 +165,50 @@ def test_import_and_export_show_progress(tmp_path):
     finally:
         watcher.reset(token)
     assert {("import", 1), ("export", 1)} <= seen
+
+
+PLACES = 100 + GRID
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (np.c_[[16] * 4, PLACES], PLACES[:, :0]),
+        (np.c_[[0] * 4, 224 * GRID], PLACES[:, :0]),
+        (PLACES, PLACES[:, :0]),
+        (PLACES[:, :0], PLACES),
+        (np.arange(4)[:, None], PLACES[:, :0]),
+    ],
+    ids=["Owkin", "level 0", "x and y", "last", "index"],
+)
+def test_columns_of_positions_are_not_features(tmp_path, before, after):
+    features = np.c_[np.zeros(4), FEATURES, FEATURES]  # the first is never active
+    bag = np.c_[before, features, after].astype("f4")
+    write_h5(tmp_path / "in/a.h5", features=bag)
+    np.save(tmp_path / "in/b.npy", bag)
+    torch.save(torch.from_numpy(bag), tmp_path / "in/c.pt")
+    _, store = run(tmp_path)
+    assert all(np.array_equal(store.bag(name, "imported").read(), features) for name in "abc")
+    assert "a, b, c: columns of whole numbers" in log_of(store)
+
+
+@pytest.mark.parametrize(
+    "bag",
+    [
+        np.c_[np.zeros((4, 3)), FEATURES],
+        np.c_[GRID[[0, 1, 3, 3]], FEATURES],
+        np.c_[[7, 2, 30, 11], FEATURES],
+        np.arange(48).reshape(4, 12),
+    ],
+    ids=["never active", "flags", "a count", "all whole"],
+)
+def test_features_that_are_whole_numbers_are_kept(tmp_path, bag):
+    write_h5(tmp_path / "in/a.h5", features=bag)
+    assert np.array_equal(run(tmp_path)[1].bag("a", "imported").read(), bag)
+
+
+def test_a_folder_names_the_slide_of_a_nameless_file(tmp_path):
+    for name in ("a.svs/features", "a.svs/mask", "b.2/features", "c/feats"):
+        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        np.save(tmp_path / f"in/{name}.npy", FEATURES)
+    assert run(tmp_path)[1].ids() == ["a", "b.2", "c"]

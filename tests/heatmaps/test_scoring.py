@@ -11,8 +11,10 @@ from tests.making import write_result
 from wsimil import InputError
 from wsimil.geometry import Box, Plane, lay_grid
 from wsimil.heatmaps.truth import known_truths, lesion_classes
+from wsimil.locks import file_lock
 from wsimil.outputs.results import Prediction, ResultsManifest
 from wsimil.outputs.tiles import Tiles
+from wsimil.ownership import LOCK
 
 GRADES = ["large", "none", "small"]
 LEFT, RIGHT = shapely.box(0, 0, 2, 1), shapely.box(6, 0, 8, 1)
@@ -176,3 +178,18 @@ def test_an_earlier_releases_evaluation_opens_and_its_dice_is_not_shown(results,
     (results / "evaluation.json").write_text(json.dumps({"format": 1, "truth": truth}))
     page = wsimil.heatmap(results, client=client).report.read_text()
     assert "An earlier release scored these maps" in page and "Dice 0.510" not in page
+
+
+def test_a_users_table_of_the_same_name_is_kept(scored, tmp_path):
+    slides = {"a": ("tumor", "ttnn", [("", LEFT)])}
+    table = scored(slides).path / "evaluation.csv"
+    table.write_text("my own")
+    with pytest.raises(InputError, match=r"evaluation\.csv"):
+        scored(slides)
+    assert table.read_text() == "my own"
+
+
+def test_results_that_another_run_is_writing_are_refused(scored, tmp_path):
+    (tmp_path / "results").mkdir()
+    with file_lock(tmp_path / "results" / LOCK), pytest.raises(InputError, match="Another run"):
+        scored({"a": ("tumor", "ttnn", [("", LEFT)])})

@@ -13,6 +13,8 @@ from wsimil import limits
 from wsimil.errors import SlideError
 
 _VALUES_AT_ONCE = 2**23
+_MOST_POSITIONS = 4
+_ROWS_TRIED = 64
 
 
 class FeatureRows:
@@ -33,7 +35,8 @@ class FeatureRows:
             )
         self._tile_axis = axes[0] if len(axes) == 2 else None
         self.count: int = shape[axes[0]] if len(axes) == 2 else 1
-        self.width: int = shape[axes[-1]]
+        self._columns = range(shape[axes[-1]])
+        self._stored_width = len(self._columns)
         if self.count > limits.TILES_A_SLIDE or self.width > limits.FEATURES_A_TILE:
             raise SlideError(
                 f"{path} has shape {shape}, over the limit of {limits.TILES_A_SLIDE:,} tiles of "
@@ -41,6 +44,28 @@ class FeatureRows:
             )
         if isinstance(array.dtype, np.dtype) and array.dtype.kind not in "fiu":
             raise SlideError(f"{path} holds {array.dtype}, not numbers. Extract it again.")
+
+    @property
+    def width(self) -> int:
+        return len(self._columns)
+
+    def drop_positions(self) -> int:
+        """Leave out first or last columns that say where each tile is. Returns how many.
+
+        They are up to four columns of whole numbers, beside fractional features, in which no two
+        tiles are alike: a level, a column and a row, as Owkin has them, or x and y, or an index.
+        """
+        width, start = self.width, self.read(0, _ROWS_TRIED)
+        is_whole = (start == start.round()).all(0)
+        if width <= 2 * _MOST_POSITIONS or is_whole[_MOST_POSITIONS:-_MOST_POSITIONS].all():
+            return 0
+        if not (is_whole[0] or is_whole[-1]):
+            return 0
+        outer = [*range(_MOST_POSITIONS), *range(-1, -1 - _MOST_POSITIONS, -1)]
+        ends = np.concatenate([block[:, outer] for block in self.blocks()])
+        first, last = map(_count_positions, np.hsplit(ends, 2))
+        self._columns = self._columns[first : width - last]
+        return first + last
 
     def blocks(self) -> Iterator[NDArray[Any]]:
         """Yield the rows in order, a few megabytes at a time."""
@@ -60,7 +85,20 @@ class FeatureRows:
             ) from None
         if not isinstance(block, np.ndarray):  # a tensor, of a type that NumPy may lack
             block = block.float().numpy()
-        return np.asarray(block.reshape(-1, self.width))
+        rows = block.reshape(-1, self._stored_width)
+        return np.asarray(rows[:, self._columns.start : self._columns.stop])
+
+
+def _count_positions(columns: NDArray[Any]) -> int:
+    is_whole = ((columns == columns.round()) & (columns >= 0) & np.isfinite(columns)).all(0)
+    count = int(is_whole.cumprod().sum())
+    while count and not columns[:, count - 1].any():  # a feature that is never active
+        count -= 1
+    places = columns[:, :count]
+    if places.any(0).sum() < 2:
+        is_index = count == 1 and len(places) > 2 and (np.diff(places[:, 0]) == 1).all()
+        return int(is_index)
+    return count if len(np.unique(places, axis=0)) == len(places) else 0
 
 
 def load_tensor(path: Path) -> Any:

@@ -7,12 +7,15 @@ from pathlib import Path
 
 from wsimil.errors import InputError, counted, some
 from wsimil.files import name_problem
+from wsimil.slides import source
 from wsimil.slides.find import walk
+from wsimil.slides.formats import SUFFIXES
 
 log = logging.getLogger(__name__)
 
 _PREFERENCE = {".h5": 0, ".hdf5": 0, ".pt": 1, ".npy": 2}
 """Of one slide's files, the one that can hold coordinates is taken."""
+_NAMELESS = {"features", "feature", "feats", "embeddings", "embedding", "tile_features", "bag"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,9 +43,7 @@ def find_feature_files(folder: Path) -> dict[str, FeatureFile]:
     if tile_level and slide_level:
         skipped = sorted({str(file.parent) for file in slide_level})
         log.warning("%s Import each by itself.", counted("Skipped slide-level features", skipped))
-    by_slide = defaultdict(list)
-    for file in tile_level or slide_level:
-        by_slide[file.stem].append(file)
+    by_slide = _by_slide(tile_level or slide_level, folder)
     if not by_slide:
         raise InputError(f"{folder} holds no .h5, .pt or .npy files of features. Check the path.")
     found = {}
@@ -53,6 +54,27 @@ def find_feature_files(folder: Path) -> dict[str, FeatureFile]:
             path=path, patches=beside if beside.exists() else patches.get(slide_id)
         )
     return found
+
+
+def _by_slide(files: list[Path], root: Path) -> dict[str, list[Path]]:
+    """Name each file's slide. That of `B-17.svs/features.npy` is B-17."""
+    own_folders = {file.parent for file in files if file.stem.lower() in _NAMELESS}
+    if len({file.stem for file in files if file.parent == root}) > 1:
+        own_folders.discard(root)
+    by_slide, skipped = defaultdict(list), []
+    for file in files:
+        if file.parent not in own_folders:
+            by_slide[file.stem].append(file)
+        elif file.stem.lower() in _NAMELESS:
+            name = file.parent.name
+            by_slide[source.slide_id(name) if name.lower().endswith(SUFFIXES) else name].append(
+                file
+            )
+        else:
+            skipped.append(file.relative_to(root))
+    if skipped:
+        log.warning("%s", counted("Skipped other files in slides' folders of features", skipped))
+    return by_slide
 
 
 def _best(slide_id: str, files: list[Path]) -> Path:

@@ -19,6 +19,10 @@ _ASSUMED = (
     f"the file does not state its tile size, so STAMP's default of {STAMP_1_DEFAULT_UM} µm is "
     "assumed; if that is wrong the tiles are misplaced, so import again with --tile-px-level0"
 )
+_POSITIONS = (
+    "columns of whole numbers at the start or end of its rows ({}) are the tiles' positions, "
+    "not features, and are left out"
+)
 _UNKNOWN_UNIT = "the file does not state the unit of its coordinates, so its tiles cannot be placed"
 
 
@@ -96,7 +100,10 @@ def _describe_slide(
             "given_tile_px_level0": hints.tile_px_level0
             or known.origin.get("given_tile_px_level0"),
         }
-        record = SlideRecord(n_tiles=0, size=found.geometry.slide_size, origin=origin)
+        warnings = [_POSITIONS.format(found.position_columns)] if found.position_columns else []
+        record = SlideRecord(
+            n_tiles=0, size=found.geometry.slide_size, origin=origin, warnings=warnings
+        )
     facts: dict[str, object] = {"n_tiles": found.rows.count, "has_coords": False}
     mpp = hints.slide_mpp
     if source := hints.source:
@@ -117,7 +124,7 @@ def _describe_slide(
     elif earlier and earlier.size and (other := _other_size(found, record, earlier.size)):
         raise SlideError(
             f"{other}, but the store's slide of that name has {_pixels(earlier.size)}. "
-            "Rename the file, or import it into another store."
+            "Rename the file, import it into another store, or give --replace."
         )
     elif known.path:
         facts |= {name: getattr(known, name) for name in ("path", "fingerprint", "size", "bounds")}

@@ -27,6 +27,8 @@ class SlideFeatures:
     geometry: TileGeometry = field(default_factory=TileGeometry)
     encoder: str | None = None
     provenance: Provenance | None = None
+    position_columns: int = 0
+    """How many of the array's columns gave each tile's position, and are left out of `rows`."""
 
 
 @contextmanager
@@ -47,6 +49,8 @@ def open_features(file: FeatureFile) -> Iterator[SlideFeatures]:
                 found = SlideFeatures(path=path, rows=FeatureRows(path, load_tensor(path)))
             else:
                 found = _from_h5(path, stack.enter_context(h5py.File(path, "r")))
+        if not found.provenance:
+            found = replace(found, position_columns=found.rows.drop_positions())
         if file.patches and found.geometry.unit == "px" and not found.geometry.edge:
             with _reading(file.patches), h5py.File(file.patches, "r") as patches:
                 found = _with_patches(found, patches)

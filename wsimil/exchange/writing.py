@@ -11,7 +11,6 @@ from wsimil.errors import InputError, SlideError, some, suggestion
 from wsimil.exchange.output import SlideFiles
 from wsimil.exchange.provenance import Provenance
 from wsimil.files import digest
-from wsimil.geometry import Coords
 from wsimil.settings import Tiling
 from wsimil.store.bag import Bag
 
@@ -27,22 +26,32 @@ class ExportedSlide:
     tiling: Tiling | None
 
 
-Layout = Callable[[SlideFiles, Path, ExportedSlide], Path]
+@dataclass(frozen=True)
+class Layout:
+    """A tool's files for one slide."""
+
+    paths: Callable[[ExportedSlide], list[Path]]
+    """From the output folder. The file of features is first."""
+    write: Callable[[SlideFiles, list[Path], ExportedSlide], None]
 
 
 def find_layout(name: str) -> Layout:
     """Return the layout that --format names."""
-    layouts: dict[str, Layout] = {"clam": _clam, "trident": _trident, "stamp": _stamp}
+    layouts = {
+        "clam": Layout(_clam_paths, _clam),
+        "trident": Layout(_trident_paths, _trident),
+        "stamp": Layout(_stamp_paths, _stamp),
+    }
     if name.lower() not in layouts:
         raise InputError(f"--format must be one of {some(layouts)}.{suggestion(name, layouts)}")
     return layouts[name.lower()]
 
 
-def export_slide(slide: ExportedSlide, layout: Layout, out: Path) -> Path:
-    """Write all of a slide's files under `out`, or none. Returns its file of features."""
+def export_slide(slide: ExportedSlide, layout: Layout, out: Path) -> None:
+    """Write all of a slide's files under `out`, or none."""
     try:
         with SlideFiles() as files:
-            return layout(files, out, slide)
+            layout.write(files, [out / path for path in layout.paths(slide)], slide)
     except OSError as error:
         raise SlideError(
             f"Its files cannot be written to {out}: {error.strerror or error}. "
@@ -65,11 +74,10 @@ def _write_features(file: Any, name: str, dtype: str, slide: ExportedSlide) -> A
     return dataset
 
 
-def _coords_and_edge(bag: Bag, tool: str) -> tuple[Coords, int]:
-    coords, edge = bag.coords(), bag.slide.tile_px_level0
-    if coords is None or edge is None:
+def _edge(bag: Bag, tool: str) -> int:
+    if not (bag.slide.has_coords and bag.slide.tile_px_level0):
         raise SlideError(f"{tool} needs coordinates and a tile size. Use --format clam.")
-    return coords, edge
+    return bag.slide.tile_px_level0
 
 
 def _mpp(bag: Bag, tool: str) -> float:
@@ -78,29 +86,33 @@ def _mpp(bag: Bag, tool: str) -> float:
     return bag.slide.mpp
 
 
-def _clam(files: SlideFiles, out: Path, slide: ExportedSlide) -> Path:
+def _clam_paths(slide: ExportedSlide) -> list[Path]:
+    name = slide.slide_id
+    return [Path(f"h5_files/{name}.h5"), Path(f"pt_files/{name}.pt"), Path(f"patches/{name}.h5")]
+
+
+def _clam(files: SlideFiles, paths: list[Path], slide: ExportedSlide) -> None:
     import torch
 
     bag, name = slide.bag, slide.slide_id
-    coords, path = bag.coords(), out / "h5_files" / f"{name}.h5"
-    with files.binary(out / "pt_files" / f"{name}.pt") as binary:
+    coords, (features, tensor, patches) = bag.coords(), paths
+    with files.binary(tensor) as binary:
         torch.save(torch.from_numpy(bag.read()).float(), binary)
     if coords is not None and (edge := bag.slide.tile_px_level0):
         attributes = {"patch_size": edge, "patch_level": 0, "downsample": (1.0, 1.0), "name": name}
         if size := bag.slide.size:
             attributes |= {"level_dim": size, "downsampled_level_dim": size}
-        with files.h5(out / "patches" / path.name) as file:
+        with files.h5(patches) as file:
             file.create_dataset("coords", data=coords).attrs.update(attributes)
-    with files.h5(path) as file:
+    with files.h5(features) as file:
         _write_features(file, "features", "float32", slide)
         if coords is not None:
             file["coords"] = coords.astype(np.int32)
-    return path
 
 
-def _trident_geometry(slide: ExportedSlide, edge: int) -> dict[str, Any]:
+def _trident_geometry(slide: ExportedSlide) -> dict[str, Any]:
     """Return attributes in which patch_size × level0 ÷ target magnification is the tiles' edge."""
-    stated = slide.bag.slide.origin.get("stated") or {}
+    edge, stated = _edge(slide.bag, "TRIDENT"), slide.bag.slide.origin.get("stated") or {}
     if stated:
         px, target = stated["patch_size"], stated["target_magnification"]
     elif slide.tiling:
@@ -117,27 +129,36 @@ def _trident_geometry(slide: ExportedSlide, edge: int) -> dict[str, Any]:
     return {name: int(value) if value == int(value) else value for name, value in values.items()}
 
 
-def _trident(files: SlideFiles, out: Path, slide: ExportedSlide) -> Path:
+def _trident_paths(slide: ExportedSlide) -> list[Path]:
     name, encoder = slide.slide_id, slide.bag.features.encoder.name
-    coords, edge = _coords_and_edge(slide.bag, "TRIDENT")
-    attributes = _trident_geometry(slide, edge) | {"name": name}
+    pattern = "{target_magnification}x_{patch_size}px_{overlap}px_overlap"
+    job = Path(pattern.format_map(_trident_geometry(slide)))
+    return [job / f"features_{encoder}" / f"{name}.h5", job / "patches" / f"{name}_patches.h5"]
+
+
+def _trident(files: SlideFiles, paths: list[Path], slide: ExportedSlide) -> None:
+    name, encoder = slide.slide_id, slide.bag.features.encoder.name
+    coords, (features, patches) = slide.bag.coords(), paths
+    attributes = _trident_geometry(slide) | {"name": name}
     if size := slide.bag.slide.size:
         attributes |= {"level0_width": size[0], "level0_height": size[1]}
-    job = out / "{target_magnification}x_{patch_size}px_{overlap}px_overlap".format_map(attributes)
-    with files.h5(job / "patches" / f"{name}_patches.h5") as file:
+    with files.h5(patches) as file:
         file.create_dataset("coords", data=coords).attrs.update(attributes)
-    with files.h5(path := job / f"features_{encoder}" / f"{name}.h5") as file:
+    with files.h5(features) as file:
         _write_features(file, "features", "float32", slide).attrs.update(name=name, encoder=encoder)
         file.create_dataset("coords", data=coords).attrs.update(attributes)
-    return path
 
 
-def _stamp(files: SlideFiles, out: Path, slide: ExportedSlide) -> Path:
+def _stamp_paths(slide: ExportedSlide) -> list[Path]:
+    encoder = slide.bag.features.encoder.name
+    return [Path(f"{encoder}-{digest(encoder)[:8]}", f"{slide.slide_id}.h5")]
+
+
+def _stamp(files: SlideFiles, paths: list[Path], slide: ExportedSlide) -> None:
     tiling, encoder = slide.tiling, slide.bag.features.encoder.name
-    coords, edge = _coords_and_edge(slide.bag, "STAMP")
-    mpp = _mpp(slide.bag, "STAMP")
-    path = out / f"{encoder}-{digest(encoder)[:8]}" / f"{slide.slide_id}.h5"
-    with files.h5(path) as file:
+    edge, mpp, coords = _edge(slide.bag, "STAMP"), _mpp(slide.bag, "STAMP"), slide.bag.coords()
+    assert coords is not None
+    with files.h5(paths[0]) as file:
         _write_features(file, "feats", "float16", slide)
         file["coords"] = (coords * mpp).astype(np.float32)
         # No stamp_version: STAMP refuses one that is newer than its own.
@@ -145,4 +166,3 @@ def _stamp(files: SlideFiles, out: Path, slide: ExportedSlide) -> Path:
         file.attrs["tile_size_um"] = tiling.tile_px * tiling.mpp if tiling else edge * mpp
         if tiling:
             file.attrs["tile_size_px"] = tiling.tile_px
-    return path

@@ -13,11 +13,14 @@ from wsimil.keywords import EvaluateKeywords
 from wsimil.logs import logged
 from wsimil.outcome import Outcome
 from wsimil.outputs.results import ResultsManifest
+from wsimil.ownership import claim
 from wsimil.report.map_scores import write_map_scores
 from wsimil.report.results import rewrite_results
 from wsimil.settings import Annotating, Compute, PathLike, Settings, Trust, lists_settings
 
 log = logging.getLogger(__name__)
+
+_WRITTEN = ("evaluation.json", "evaluation.csv", "predictions.csv", "report.html", "results.json")
 
 
 @lists_settings(groups.EVALUATE)
@@ -35,11 +38,12 @@ def evaluate(
     the most relevant down, which needs the model and the store.
     """
     chosen, out = Settings(groups.EVALUATE, config, settings), Path(results).absolute()
-    manifest = ResultsManifest.read(out)
+    ResultsManifest.read(out)  # a folder that holds no results is refused, and not made
     if not (truth or faithfulness):
         raise InputError("Give --truth FOLDER, --faithfulness, or both.")
-    jobs = drop_jobs(out, manifest, trusted=chosen[Trust].trust_code) if faithfulness else {}
-    with logged(out, "evaluate"):
+    with claim(out, writes=_WRITTEN, inputs=[truth, config]), logged(out, "evaluate"):
+        manifest = ResultsManifest.read(out)  # under the lock, since it is written back
+        jobs = drop_jobs(out, manifest, trusted=chosen[Trust].trust_code) if faithfulness else {}
         matches, drops, failed, confirmed = None, None, dict[str, str](), 0
         if truth:
             slides, failed = lesion_jobs(out, manifest, Path(truth), chosen[Annotating])

@@ -17,7 +17,15 @@ from wsimil.jobs.declaration import check_declaration
 from wsimil.keywords import ImportKeywords
 from wsimil.logs import logged, report_failure
 from wsimil.outcome import Outcome
-from wsimil.settings import Declaring, Features, PathLike, Resolution, Settings, lists_settings
+from wsimil.settings import (
+    Declaring,
+    Features,
+    PathLike,
+    Replacing,
+    Resolution,
+    Settings,
+    lists_settings,
+)
 from wsimil.slides.find import Slides
 from wsimil.store.status import slide_row
 
@@ -56,15 +64,19 @@ def import_features(
         kind = check_declaration(kind, usable, chosen)
     store, encoder = prepare_store(Path(out), kind)
     store.work_log.record_request(files, [encoder.name])
+    copy = partial(import_slide, store, encoder=encoder, replace=chosen[Replacing].replace)
     with logged(store.root, "import"):
         for slide_id, file in tracked("import", files.items(), len(files)):
             try:
                 if slide_id not in failed:
-                    import_slide(store, slide_id, file=file, encoder=encoder, hints=hints[slide_id])
+                    copy(slide_id, file=file, hints=hints[slide_id])
             except SlideError as error:
                 failed[slide_id] = str(error)
-            cause = failed.get(slide_id)
-            store.work_log.record_outcome(slide_id, cause and report_failure(slide_id, cause))
+            if cause := failed.get(slide_id):
+                report_failure(slide_id, cause)
+            # A file that is refused does not make the stored bag of its name a failure.
+            if not (cause and store.features(slide_id, encoder.name)):
+                store.work_log.record_outcome(slide_id, cause)
         imported = [slide_id for slide_id in files if slide_id not in failed]
         log.info("Imported %d of %d slides as %s.", len(imported), len(files), kind)
         for warning in import_warnings(store, imported, encoder):
