@@ -63,6 +63,7 @@ def claim(
 
 
 def _lock(folder: Path, stack: ExitStack) -> None:
+    new = [each for each in (folder, *folder.parents) if not os.path.lexists(each)]
     try:
         folder.mkdir(parents=True, exist_ok=True)
         stack.enter_context(file_lock(folder / LOCK, timeout=0))
@@ -72,10 +73,21 @@ def _lock(folder: Path, stack: ExitStack) -> None:
         ) from None
     except OSError as error:
         raise InputError(f"{folder} cannot be written: {error.strerror}. Choose another.") from None
+    if new:
+        stack.callback(_remove_if_unused, new)
+
+
+def _remove_if_unused(new: list[Path]) -> None:
+    """Let a refused run leave nothing behind. The first of these folders is the locked one."""
+    with suppress(OSError):
+        if [each.name for each in new[0].iterdir()] == [LOCK]:
+            (new[0] / LOCK).unlink()
+            for folder in new:
+                folder.rmdir()
 
 
 def require_free(folder: Path, names: Iterable[str | Path]) -> None:
-    """Refuse unless each of these files, named from `folder`, is absent or may be replaced."""
+    """Refuse unless each of these files under `folder` is absent or may be replaced."""
     taken: dict[str, dict[Path, None]] = defaultdict(dict)
     for path in (folder / name for name in names):
         if obstacle := _obstacle_above(path, folder) or _obstacle(path):

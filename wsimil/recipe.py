@@ -228,10 +228,11 @@ def _comparable_settings(recipe: Recipe) -> dict[str, str]:
         values["--region-classes"] = " and ".join(classes) or "all classes"
     rules = {"tissue detection": recipe.filters.tissue_rules, "tile reading": recipe.pixel_rules}
     values |= {name: f"version {version}" for name, version in rules.items() if version}
-    return {name: _in_words(value) for name, value in values.items() if value is not None}
+    return {name: in_words(value) for name, value in values.items() if value is not None}
 
 
-def _in_words(value: object) -> str:
+def in_words(value: object) -> str:
+    """Put a setting's value into words."""
     if isinstance(value, bool):
         return "on" if value else "off"
     return f"{value:g}" if isinstance(value, float) else str(value)

@@ -96,7 +96,10 @@ def test_only_a_changed_slide_or_resolution_is_redone(embed, slides, tmp_path):
     assert times(embed(moved, precision="fp32", engine="torch").path) == before
     write_tiff(moved / "s01.tif", tissue(512, 512))
     rows = [("moved/s00.tif", ""), ("moved/s01.tif", ""), ("moved/s02.tif", 0.25)]
-    embed(write_table(tmp_path / "t.csv", "path,mpp", rows))
+    table = write_table(tmp_path / "t.csv", "path,mpp", rows)
+    with pytest.raises(InputError, match=r"resolution is 0.5 µm per pixel, not 0.25 \(1\): s02"):
+        embed(table)
+    embed(table, replace=True)
     assert [name for name, at in sorted(times(store).items()) if at != before[name]] == [
         "s01",
         "s02",

@@ -42,7 +42,9 @@ def test_a_model_follows_its_stain_setting_and_a_failed_fit_is_named(fast, clien
     slide, store = tmp_path / "slides/s1.tif", tmp_path / "store"
     plain = wsimil.Bags(wsimil.embed(slide, out=store, **fast).path)["s1"]["features"]
 
-    stored = wsimil.embed(tmp_path / "slides", out=store, stain="macenko", icc=True, **fast)
+    stored = wsimil.embed(
+        tmp_path / "slides", out=store, stain="macenko", icc=True, replace=True, **fast
+    )
     assert "only one stain" in stored.failed["eosin"]
     assert "no ICC profile" in stored.rows[1]["warnings"]
     assert not torch.equal(wsimil.Bags(store)["s1"]["features"], plain)

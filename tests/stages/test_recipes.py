@@ -1,4 +1,4 @@
-"""Training and prediction see a slide the same way, or the user is told."""
+"""Training and prediction see a slide the same way, unless the user asks otherwise."""
 
 import json
 import shutil
@@ -11,6 +11,7 @@ from PIL import Image, ImageFilter
 
 import wsimil
 from tests.making import contents, tissue, write_table, write_tiff
+from wsimil import InputError
 from wsimil.slides.synthetic import draw_slide
 from wsimil.store.store import Store
 
@@ -70,7 +71,10 @@ def test_slides_and_their_training_store_give_equal_probabilities(
     assert from_files.p_1.tolist() == from_store.p_1.tolist()
     assert flag not in caplog.text + "".join(from_files.warnings)
 
-    other = predict(model, default_store, "other")
+    with pytest.raises(InputError, match=f"not made as the model's.*{flag} is.*Give the slides"):
+        predict(model, default_store, "other")
+    defaults = {"--min-tissue": 0.25, "--keep-pen": False, "--min-focus": 0.04}
+    other = predict(model, default_store, "other", **{flag[2:].replace("-", "_"): defaults[flag]})
     assert other.table.n_tiles.tolist() != from_store.n_tiles.tolist()
     assert all(flag in row["warnings"] for row in other.rows)
     assert flag in caplog.text
@@ -78,7 +82,7 @@ def test_slides_and_their_training_store_give_equal_probabilities(
 
 
 @pytest.mark.parametrize("trained", RECIPES[:1], indirect=True)
-def test_a_flag_beats_the_recipe_with_a_warning_and_a_shared_store_is_not_redone(
+def test_a_flag_beats_the_recipe_with_a_warning_and_a_shared_store_is_redone_only_on_request(
     trained, untidy, default_store, predict, tmp_path
 ):
     model, slide = trained[0], untidy / "slides/s0.tif"
@@ -89,9 +93,11 @@ def test_a_flag_beats_the_recipe_with_a_warning_and_a_shared_store_is_not_redone
     shared = shutil.copytree(default_store, tmp_path / "shared")
     shutil.rmtree(shared / "s1.zarr")
     before = contents(shared)
-    rows = predict(model, untidy / "slides", store=shared).rows
-    assert before.items() < contents(shared).items()
-    assert ["--min-tissue" in row["warnings"] for row in rows[:2]] == [True, False]
+    with pytest.raises(InputError, match=r"--min-tissue is 0.25, not 0.9 \(5\).*--replace"):
+        predict(model, untidy / "slides", store=shared)
+    assert before == contents(shared)
+    found = predict(model, untidy / "slides", store=shared, replace=True).table
+    assert found.p_1.tolist() == predict(model, trained[1], "stored").table.p_1.tolist()
 
 
 def test_new_slides_get_the_tissue_detection_that_the_model_was_trained_with(
@@ -109,7 +115,7 @@ def test_new_slides_get_the_tissue_detection_that_the_model_was_trained_with(
 
 def test_a_cohort_that_mixes_recipes_is_warned_of(untidy, default_store, fast, tmp_path, caplog):
     store = shutil.copytree(default_store, tmp_path / "store")
-    wsimil.embed(sorted(untidy.glob("slides/*"))[:2], out=store, min_focus=0, **fast)
+    wsimil.embed(sorted(untidy.glob("slides/*"))[:2], out=store, min_focus=0, replace=True, **fast)
     assert "--min-focus: 0 for 2 of them (s0, s1); 0.04 for 4" in caplog.text
     options = {"labels": untidy / "l.csv", "out": tmp_path / "model", "client": fast["client"]}
     outcome = wsimil.train(store, **options, **TINY)
@@ -120,7 +126,7 @@ def test_a_cohort_that_mixes_recipes_is_warned_of(untidy, default_store, fast, t
 def test_a_slide_that_is_tiled_again_keeps_its_focus_setting(untidy, fast, tmp_path):
     slide = untidy / "slides/s0.tif"
     wsimil.embed(slide, out=tmp_path, min_focus=0, **fast)
-    (row,) = wsimil.embed(slide, out=tmp_path, keep_pen=True, **fast).rows
+    (row,) = wsimil.embed(slide, out=tmp_path, keep_pen=True, replace=True, **fast).rows
     assert "blurred" not in row["removed"]
 
 
@@ -143,7 +149,7 @@ def test_bags_made_differently_for_one_class_head_the_report(
     if how == "exclude":
         wsimil.exclude(store, drawn)
     else:
-        wsimil.embed(cohort / "slides", out=store, regions=drawn, **fast)
+        wsimil.embed(cohort / "slides", out=store, regions=drawn, replace=True, **fast)
     options = {"labels": cohort / "labels.csv", "out": tmp_path / "model", "client": fast["client"]}
     outcome = wsimil.train(store, **options, **TINY)
     first = outcome.metrics["doubts"][0]
@@ -152,7 +158,9 @@ def test_bags_made_differently_for_one_class_head_the_report(
     assert first in caplog.text
     assert "goes with the label" in outcome.report.read_text().partition("<h2>")[0]
     if how == "regions":
-        (row,) = predict(outcome.path, cohort / "slides/s00.tif").rows
+        with pytest.raises(InputError, match=r"trained on annotated regions.*--whole-slides"):
+            predict(outcome.path, cohort / "slides/s00.tif")
+        (row,) = predict(outcome.path, cohort / "slides/s00.tif", whole_slides=True).rows
         assert "the model was trained on annotated regions" in row["warnings"]
         validated = predict(outcome.path, store, "validated", labels=cohort / "labels.csv")
         assert kinds(validated)[0] == "recipe_predicts_label"
@@ -162,7 +170,7 @@ def test_a_cohort_that_was_made_one_way_has_no_such_warning(study):
     assert not [kind for kind in kinds(study) if kind.startswith("recipe")]
 
 
-def test_imported_tiles_of_other_sizes_are_warned_of(client, predict, tmp_path):
+def test_imported_tiles_of_other_sizes_are_refused(client, predict, tmp_path):
     def imported(name, count, store, **settings):
         (tmp_path / name).mkdir()
         for n in range(count):
@@ -180,9 +188,11 @@ def test_imported_tiles_of_other_sizes_are_warned_of(client, predict, tmp_path):
     assert "tile size" in messages(model, "recipe_predicts_label")
 
     coarse = imported("coarse", 1, "coarse-store", tile_px_level0=1024, slide_mpp=0.5)
-    assert "tile size is 512 µm" in predict(model.path, coarse).rows[0]["warnings"]
+    with pytest.raises(InputError, match="tile size is 512 µm"):
+        predict(model.path, coarse)
     unknown = imported("unknown", 1, "unknown-store", tile_px_level0=1024)
-    assert "tile edge is 1024 level-0 pixels" in predict(model.path, unknown).rows[0]["warnings"]
+    with pytest.raises(InputError, match="tile edge is 1024 level-0 pixels"):
+        predict(model.path, unknown)
 
 
 def test_interpolated_features_are_named_and_redone_only_on_request(fast, tmp_path, caplog):

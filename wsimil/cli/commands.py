@@ -35,6 +35,7 @@ MaybeLabels = Annotated[Path | None, Option(help="Table of labels: CSV, TSV or E
 Moved = Annotated[
     str | None, Option(metavar="PATH", help="Where the slides are now, if moved or imported.")
 ]
+Only = Annotated[list[str] | None, Option(help="A slide's id, or a table of them. Repeatable.")]
 Reader = Annotated[str | None, Option(help="The reader's name, under which answers are kept.")]
 Blind = Annotated[bool, Option("--blind", help="Hide each result until the reader has answered.")]
 
@@ -139,12 +140,16 @@ def train(
 def predict(
     model: Annotated[Path, Argument(help="A folder that `train` wrote.")],
     source: Annotated[list[str], Argument(help="Slides, or a store.")],
-    out: Annotated[Path, Option(help="Folder for the results.")],
+    out: Annotated[Path, Option(help="Folder for the results, or one to add to.")],
     labels: MaybeLabels = None,
     store: Annotated[
         Path | None, Option(help="Store for the features. Default: OUT/store.")
     ] = None,
     slides: Moved = None,
+    only: Only = None,
+    whole_slides: Annotated[
+        bool, Option("--whole-slides", help="Allow whole slides for a model trained on --regions.")
+    ] = False,
     heatmaps: Annotated[bool, Option(help="Draw the overlays.")] = True,
     out_of_fold: Annotated[
         bool, Option(help="Predict a training slide with the members that never saw it.")
@@ -152,8 +157,8 @@ def predict(
     **settings: Any,
 ) -> None:
     """Predict slides, and draw where the model looked. With labels, also score it."""
-    settings |= {"labels": labels, "store": store, "slides": slides}
-    settings |= {"heatmaps": heatmaps, "out_of_fold": out_of_fold}
+    settings |= {"labels": labels, "store": store, "slides": slides, "only": only or []}
+    settings |= {"whole_slides": whole_slides, "heatmaps": heatmaps, "out_of_fold": out_of_fold}
     _do(lambda: wsimil.predict(model, source, out=out, **settings))
 
 
@@ -212,9 +217,7 @@ def pack(
     results: Results,
     out: Annotated[Path, Option(help="The HTML file to write.")],
     slides: Moved = None,
-    only: Annotated[
-        list[str] | None, Option(help="A slide's id, or a table of them. Repeatable.")
-    ] = None,
+    only: Only = None,
     pick: Annotated[
         str, Option(metavar="all|random|least-certain|wrong", help="Which slides, and their order.")
     ] = "all",

@@ -153,15 +153,16 @@ def detail_jobs(
     lacking = [r for r in found if r and not Detail.read(out / r.slide_id, r, drawing)]
     if not lacking:
         return {}
-    model, store = manifest.find_model(out), Store(manifest.find_store(out))
+    model, rows = manifest.find_model(out), {row.slide_id: row for row in manifest.slides}
+    stores = {r.slide_id: Store(manifest.find_store(out, rows[r.slide_id])) for r in lacking}
     ModelManifest.read(model).check_code(model, trusted=chosen[Trust].trust_code)
-    encoder = permitted(store.encoder((manifest.encoder,)), chosen)
+    encoder = permitted(stores[lacking[0].slide_id].encoder((manifest.encoder,)), chosen)
     return {
         result.slide_id: DetailJob(
             prediction=PredictJob(
                 model=model,
                 model_key=manifest.model_key,
-                store=store,
+                store=stores[result.slide_id],
                 encoder=manifest.encoder,
                 slides=result.bag,
                 fold=result.fold,

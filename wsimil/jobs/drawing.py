@@ -1,7 +1,7 @@
 """Draw the overlays of predicted slides."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,8 +12,9 @@ from wsimil.heatmaps.drawing import draw
 from wsimil.heatmaps.locate import open_located
 from wsimil.jobs.detail import detail_jobs, score_details
 from wsimil.logs import report_failure
-from wsimil.outputs.drawings import is_drawn
+from wsimil.outputs.drawings import drawing_files, is_drawn
 from wsimil.outputs.results import Prediction, ResultsManifest, SlideResult
+from wsimil.ownership import is_own, require_free
 from wsimil.settings import Compute, Drawing, Settings
 from wsimil.slides.find import Source
 from wsimil.warning import WarningKind, warning
@@ -35,6 +36,7 @@ class DrawJob:
 
     def run(self, task: Task) -> str | None:
         """Draw what can be drawn, and say why there is no overlay if there is none."""
+        require_free(self.folder.parent, drawing_files(self.folder, self.drawing))
         result, slide = open_located(self.result, self.moved, self.near, task.tick)
         if slide:
             with slide:
@@ -42,7 +44,7 @@ class DrawJob:
                     result.write(self.folder)
                 draw(self.folder, result, slide, self.drawing, tick=task.tick)
             return None
-        if (self.folder / "overlay.png").exists():
+        if is_own(self.folder / "overlay.png"):
             raise SlideError(f"its heatmap is unchanged, because {_NOT_FOUND}.")
         if result.plane:
             draw(self.folder, result, None, self.drawing, tick=task.tick)
@@ -50,13 +52,20 @@ class DrawJob:
 
 
 def draw_slides(
-    out: Path, manifest: ResultsManifest, moved: Mapping[str, Source], chosen: Settings
+    out: Path,
+    manifest: ResultsManifest,
+    moved: Mapping[str, Source],
+    chosen: Settings,
+    *,
+    leave: Collection[str] = (),
 ) -> tuple[ResultsManifest, dict[str, str]]:
-    """Draw every predicted slide. Returns the manifest with its new warnings, and the failures."""
-    near = [out, manifest.find_store(out)]
+    """Draw the predicted slides but `leave`. Returns the manifest's new state, and the failures."""
+    rows = [row for row in manifest.slides if row.slide_id not in leave]
+    asked = manifest.model_copy(update={"slides": rows})
+    near = [out, *(manifest.find_store(out, row) for row in {r.store: r for r in rows}.values())]
     jobs, undrawn, lost = {}, {}, {}
-    coarse = score_details(detail_jobs(out, manifest, moved, chosen), chosen[Compute])
-    for slide_id in (row.slide_id for row in manifest.predicted):
+    coarse = score_details(detail_jobs(out, asked, moved, chosen), chosen[Compute])
+    for slide_id in (row.slide_id for row in asked.predicted):
         try:
             result = SlideResult.require(out / slide_id)
         except SlideError as error:
@@ -89,7 +98,10 @@ def draw_slides(
     messages |= {
         slide_id: f"not drawn with these settings: {cause}" for slide_id, cause in failed.items()
     }
-    rows = [_with_overlay_warning(row, messages.get(row.slide_id)) for row in manifest.slides]
+    rows = [
+        row if row.slide_id in leave else _with_overlay_warning(row, messages.get(row.slide_id))
+        for row in manifest.slides
+    ]
     return manifest.model_copy(update={"slides": rows}), failed
 
 

@@ -13,14 +13,17 @@ from wsimil.cluster.runner import run_tasks
 from wsimil.cluster.task import Failure
 from wsimil.embedding.presets import tiling_warning
 from wsimil.embedding.timing import Clock, explain_time
+from wsimil.jobs.discarding import check_losses
 from wsimil.jobs.slide import SlideJob, SlideReport
 from wsimil.logs import log_warnings, logged, report_failure
 from wsimil.outcome import Outcome
+from wsimil.ownership import require_free
 from wsimil.recipe import EncoderSpec, TileFilters, mixing_warnings
 from wsimil.settings import (
     Annotating,
     Compute,
     Inference,
+    Replacing,
     Settings,
     Sharing,
     SlideOptions,
@@ -32,6 +35,7 @@ from wsimil.slides.find import Source
 from wsimil.store.bag_set import BagSet
 from wsimil.store.status import slide_row
 from wsimil.store.store import Store
+from wsimil.tiling.losses import Cause
 from wsimil.tiling.stored import SlideRequest
 
 log = logging.getLogger(__name__)
@@ -49,11 +53,13 @@ def fill_store(
     *,
     encoders: Sequence[EncoderSpec] = (),
     given: TileFilters | None = None,
-    defaults: TileFilters | None = None,
+    whole: bool = False,
+    remake: bool = False,
 ) -> Outcome:
     """Tile slides into a store, and embed them with `encoders`.
 
-    The filters `given` stand in for those of the settings. `defaults` are for new slides only.
+    The filters `given` stand in for those of the settings, and `whole` lifts stored regions. With
+    `remake`, features that were made with other settings are made again without --replace.
     """
     compute = chosen[Compute]
     if compute.device == "cuda" and not (compute.scheduler or compute.slurm or compute.client):
@@ -62,14 +68,10 @@ def fill_store(
     title = "embed" if encoders else "tile"
     with logged(store.root, title):
         start, inference = time.monotonic(), chosen[Inference]
-        given, defaults = given or TileFilters.from_settings(chosen), defaults or TileFilters()
+        given = given or TileFilters.from_settings(chosen)
         tiling = store.manifest.tiling or chosen[Tiling]
         log_warnings(filter(None, (tiling_warning(encoder, tiling) for encoder in encoders)))
-        is_bicubic = any(encoder.interpolation for encoder in encoders)
-        if is_bicubic or given.with_defaults(defaults).colour.changes_pixels:
-            store.raise_format(2)
-        requests = _requests(store, sources, chosen, given=given, defaults=defaults)
-        store.work_log.record_request((source.id for source in sources), names)
+        requests = _requests(store, sources, chosen, given=given, whole=whole, remake=remake)
         jobs = [
             SlideJob(
                 request=request,
@@ -80,7 +82,13 @@ def fill_store(
             )
             for request in requests
         ]
-        done, failed = _run_jobs(title, [job for job in jobs if not job.is_done()], compute)
+        check_losses(jobs := [job for job in jobs if not job.is_done()])
+        untiled = (job.request.source.id for job in jobs if not store.slide(job.request.source.id))
+        require_free(store.root, map(store.mask_path, untiled))
+        if given.colour.changes_pixels or any(encoder.interpolation for encoder in encoders):
+            store.raise_format(2)
+        store.work_log.record_request((source.id for source in sources), names)
+        done, failed = _run_jobs(title, jobs, compute)
         ids = [request.source.id for request in requests]
         rows = [slide_row(store, slide_id, names, failed.get(slide_id)) for slide_id in ids]
         log_warnings(
@@ -103,7 +111,8 @@ def _requests(
     chosen: Settings,
     *,
     given: TileFilters,
-    defaults: TileFilters,
+    whole: bool,
+    remake: bool,
 ) -> list[SlideRequest]:
     """Return a request for each slide of this run's shard."""
     options, annotating = chosen[SlideOptions], chosen[Annotating]
@@ -113,15 +122,21 @@ def _requests(
     if shard := chosen[Sharing].shard:
         index, count = map(int, shard.split("/"))
         sources = sources[index % count :: count]
+    may_discard: set[Cause] = {"changed file", "update"}
+    if remake:
+        may_discard.add("settings")
+    if chosen[Replacing].replace:
+        may_discard |= {"settings", "other scan"}
     request = partial(
         SlideRequest,
         store=store,
         tiling=store.manifest.tiling or chosen[Tiling],
         given=given,
-        defaults=defaults,
+        whole=whole,
         options=options,
         annotating=annotating,
         update=chosen[Updating].update,
+        may_discard=frozenset(may_discard),
     )
     return [request(source=source, regions=regions.get(source.id)) for source in sources]
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wsimil.cohort.cohort import Cohort, load_cohort
@@ -10,11 +10,12 @@ from wsimil.cohort.labels import LabelRequest, has_column
 from wsimil.cohort.plan import Plan, plan
 from wsimil.errors import InputError, some
 from wsimil.heatmaps.drawing import checked_drawing
+from wsimil.jobs.earlier_results import EarlierResults
 from wsimil.jobs.prediction_plan import PredictionPlan
 from wsimil.outputs.biomarkers import BiomarkerManifest
 from wsimil.outputs.model import ModelManifest
 from wsimil.outputs.results import check_results_folder
-from wsimil.settings import Deciding, Drawing, Labelling, OperatingPoint, Settings, Trust
+from wsimil.settings import Deciding, Drawing, Labelling, OperatingPoint, Replacing, Settings, Trust
 from wsimil.store.bag_set import BagSet
 from wsimil.tables import plain
 from wsimil.targets.operating_point import check_operating_point, given_thresholds
@@ -82,7 +83,7 @@ class ModelToRun:
     manifest: ModelManifest
     cohort: Cohort | None
     thresholds: list[float] | None
-    out: Path
+    earlier: EarlierResults
 
     def plan(self, features: BagSet, *, out_of_fold: bool) -> PredictionPlan:
         return PredictionPlan(
@@ -90,35 +91,63 @@ class ModelToRun:
             manifest=self.manifest,
             features=features,
             cohort=self.cohort,
-            out=self.out,
+            earlier=self.earlier,
             out_of_fold=out_of_fold,
             thresholds=self.thresholds,
-        )
+        ).with_whole_patients()
 
 
 def open_model(
-    model: Path, column: Column, *, ids: Collection[str], labels: Path | None, out: Path
+    model: Path,
+    column: Column,
+    *,
+    ids: Collection[str],
+    known: Collection[str],
+    labels: Path | None,
+    out: Path,
 ) -> ModelToRun:
-    """Open one model of the folder `model`, or refuse what it cannot do."""
+    """Open one model of the folder `model`, or refuse what it cannot do.
+
+    It is to predict the slides `ids`, of those that are `known` to the source.
+    """
     folder, chosen = model / column.folder, column.chosen
     manifest, threshold = ModelManifest.read(folder), chosen[Deciding].threshold
     manifest.check_files(folder)
     manifest.check_code(folder, trusted=chosen[Trust].trust_code)
     checked_drawing(chosen[Drawing], manifest.classes)
     check_results_folder(out / column.folder, ids)
+    earlier = EarlierResults.read(
+        out / column.folder, model=folder, key=manifest.key, replace=chosen[Replacing].replace
+    )
     request = LabelRequest(
         labelling=chosen[Labelling], task=manifest.task, remembered=manifest.label_columns
     )
     if labels and column.name and not has_column(labels, request, column.name):
         log.warning("%s has no column '%s', so that model is not scored.", labels, column.name)
         labels = None
-    cohort = load_cohort(labels, ids, request) if labels else None
+    cohort = _cohort_of(labels, request, ids, earlier=earlier.rows, known=known) if labels else None
     if labels and cohort and manifest.task == "classes":
         cohort = cohort.in_spelling_of(manifest.classes, labels)
     return ModelToRun(
         folder=folder,
         manifest=manifest,
-        cohort=cohort,
+        cohort=earlier.labels_with(cohort, ids),
         thresholds=None if threshold is None else given_thresholds(threshold, manifest.target),
-        out=out / column.folder,
+        earlier=earlier,
     )
+
+
+def _cohort_of(
+    labels: Path,
+    request: LabelRequest,
+    ids: Collection[str],
+    *,
+    earlier: Collection[str],
+    known: Collection[str],
+) -> Cohort:
+    """Read the labels of the slides `ids` and `earlier`. Rows of `known` slides are not strays."""
+    if others := {*earlier, *known} - set(ids):
+        others &= load_cohort(labels, {*ids, *others}, request).entries.keys()
+    cohort, wanted = load_cohort(labels, {*ids, *others}, request), {*ids, *earlier}
+    entries = {slide_id: each for slide_id, each in cohort.entries.items() if slide_id in wanted}
+    return replace(cohort, entries=entries, slide_ids=sorted(wanted.intersection(cohort.slide_ids)))

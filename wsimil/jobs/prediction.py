@@ -9,11 +9,11 @@ from wsimil.cluster.task import Task
 from wsimil.errors import SlideError
 from wsimil.outputs import keys
 from wsimil.outputs.distribution import SlideMeasures
-from wsimil.outputs.drawings import remove_result
+from wsimil.outputs.drawings import remove_result, result_files
 from wsimil.outputs.model import cached_manifest
-from wsimil.outputs.results import ResultsManifest, SlideResult
+from wsimil.outputs.results import SlideResult
 from wsimil.outputs.tiles import Tiles
-from wsimil.ownership import remove
+from wsimil.ownership import require_free
 from wsimil.settings import Compute
 from wsimil.slides.urls import as_url
 from wsimil.store.bag import Bag
@@ -105,12 +105,17 @@ class PredictJob:
             task.tick(len(bag))
 
 
-def predict_bags(out: Path, jobs: Mapping[str, PredictJob], compute: Compute) -> dict[str, str]:
-    """Run the jobs whose results are not there yet. Returns the cause for each failed slide."""
+def unfinished_jobs(jobs: Mapping[str, PredictJob]) -> dict[str, PredictJob]:
+    """Return the jobs whose results are not there yet, or refuse if they cannot be written."""
     unfinished = {name: job for name, job in jobs.items() if not job.is_done()}
+    for job in unfinished.values():
+        require_free(job.out, (f for slide in job.slides for f in result_files(job.out / slide)))
     for name in jobs.keys() - unfinished.keys():
         jobs[name].follow_moved_slides()
-    if unfinished:
-        remove(out / ResultsManifest.FILE)
-    _, failed = collect_tasks("predict", PredictJob.run, unfinished, compute, kind="model")
+    return unfinished
+
+
+def predict_bags(jobs: Mapping[str, PredictJob], compute: Compute) -> dict[str, str]:
+    """Run some jobs. Returns the cause for each failed slide."""
+    _, failed = collect_tasks("predict", PredictJob.run, jobs, compute, kind="model")
     return {slide: cause for name, cause in failed.items() for slide in jobs[name].slides}

@@ -3,21 +3,28 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from wsimil.cohort.cohort import Cohort
+from wsimil.cohort.spelling import id_key
+from wsimil.errors import InputError, WsimilError, counted
 from wsimil.evaluation.bag_audit import audit_bags
 from wsimil.evaluation.domain_shift import cohort_shift_warnings, distance
 from wsimil.evaluation.prediction_warnings import TrainingComparison, cohort_warnings
+from wsimil.jobs.earlier_results import EarlierResults
 from wsimil.jobs.prediction import PredictJob
 from wsimil.outputs.drawings import remove_drawings
 from wsimil.outputs.model import ModelManifest
 from wsimil.outputs.results import Prediction, ResultsManifest, SlideResult
 from wsimil.settings import Drawing, OperatingPoint
+from wsimil.store.bag import Bag
 from wsimil.store.bag_set import BagSet
+from wsimil.store.store import Store
 from wsimil.warning import WarningKind, warning
 
 log = logging.getLogger(__name__)
@@ -31,10 +38,41 @@ class PredictionPlan:
     manifest: ModelManifest
     features: BagSet
     cohort: Cohort | None
-    out: Path
+    """With the labels of the earlier rows too."""
+    earlier: EarlierResults
     out_of_fold: bool
     thresholds: list[float] | None = None
     """The user's, in place of the model's."""
+
+    @property
+    def out(self) -> Path:
+        return self.earlier.out
+
+    @cached_property
+    def kept(self) -> dict[str, Prediction]:
+        """The earlier rows of the slides that this run is not given."""
+        given = set(self.features.ids)
+        return {s: row for s, row in self.earlier.rows.items() if s not in given}
+
+    def with_whole_patients(self) -> "PredictionPlan":
+        """Add the earlier slides that the model pools with the given ones, or refuse."""
+        if self.manifest.bag == "slide":
+            return self
+        given = set(self.features.ids)
+        bags = {self._bag_name(slide_id) for slide_id in given}
+        others = [
+            slide_id
+            for slide_id, result in self._kept_results.items()
+            if self._bag_name(slide_id) in bags or not given.isdisjoint(result.bag)
+        ]
+        store = self.features.store
+        if elsewhere := [s for s in others if self._store_of(s).resolve() != store.root.resolve()]:
+            what = "The model pools a patient's slides, and these earlier ones are in another store"
+            raise InputError(f"{counted(what, elsewhere)} Give them to this run too.")
+        if not others:
+            return self
+        features = BagSet.open(store, self.features.encoder, sorted([*given, *others]))
+        return replace(self, features=features.without(self.features.failed))
 
     def jobs(self) -> dict[str, PredictJob]:
         """Return a job for each slide or, if the model pools them, for each patient."""
@@ -53,10 +91,14 @@ class PredictionPlan:
         }
 
     def results(self, failed: Mapping[str, str], drawing: Drawing) -> ResultsManifest:
-        """Gather the finished jobs' results, with a row for each failed slide too."""
+        """Gather the finished jobs' results, with a row for each failed or earlier slide too."""
         model, training = self.manifest, TrainingComparison(self.manifest)
         done = {s: self._decided(s) for s in self.features.ids if s not in failed}
         rows = [self._row(s, training, done.get(s) or failed[s]) for s in self.features.ids]
+        done |= {slide_id: self._decided(slide_id) for slide_id in self._kept_results}
+        rows = sorted([*rows, *map(self._kept_row, self.kept.values())], key=lambda r: r.slide_id)
+        bags = self._kept_bags() | self.features.bags
+        strata = {slide: stratum for slide, stratum in self._strata(rows).items() if slide in bags}
         return ResultsManifest(
             model=str(self.model),
             model_key=self.manifest.key,
@@ -69,18 +111,32 @@ class PredictionPlan:
             fold_priors={
                 name: fold.priors or fold.thresholds for name, fold in model.folds.items()
             },
-            operating_point=OperatingPoint() if self.thresholds else model.operating_point,
+            operating_point=OperatingPoint() if self._given_thresholds else model.operating_point,
             slides=rows,
             warnings=[
-                *audit_bags(self.features.bags, self._strata(rows)),
+                *audit_bags(bags, strata),
                 *cohort_warnings(self.manifest, rows, self.cohort.absent if self.cohort else []),
                 *cohort_shift_warnings([training.deviations(each) for each in done.values()]),
             ],
             drawing=drawing,
         )
 
+    @cached_property
+    def _given_thresholds(self) -> list[float] | None:
+        """The user's thresholds: from this run, or else those that the kept rows were called at."""
+        earlier = self.earlier.kept
+        if self.thresholds or not (self.kept and earlier):
+            return self.thresholds
+        if earlier.thresholds == self.manifest.thresholds:
+            return None
+        log.info("The earlier results' --threshold holds for the new slides too.")
+        return earlier.thresholds
+
     def _thresholds_of(self, fold: str | None) -> list[float]:
-        return self.thresholds or (self.manifest.folds[fold] if fold else self.manifest).thresholds
+        return (
+            self._given_thresholds
+            or (self.manifest.folds[fold] if fold else self.manifest).thresholds
+        )
 
     def _decided(self, slide_id: str) -> SlideResult:
         """Return a slide's result, with the decision that this run's thresholds give."""
@@ -115,25 +171,33 @@ class PredictionPlan:
             return {slide_id: [slide_id] for slide_id in ids}
         groups = defaultdict(list)
         for slide_id in ids:
-            name = slide_id
-            if entry := cohort.entries.get(slide_id):
-                # Training left a patient's unlabelled slides out of their bag, so they stay apart.
-                name = f"patient {entry.patient}{'' if entry.label else ', unlabelled'}"
-            groups[name].append(slide_id)
+            groups[self._bag_name(slide_id)].append(slide_id)
         return groups
+
+    def _bag_name(self, slide_id: str) -> str:
+        if not (entry := self.cohort and self.cohort.entries.get(slide_id)):
+            return slide_id
+        # Training left a patient's unlabelled slides out of their bag, so they stay apart.
+        return f"patient {entry.patient}{'' if entry.label else ', unlabelled'}"
+
+    def _labelled(self, row: Prediction) -> Prediction:
+        """Return a row with what the labels say about its slide."""
+        if not (self.cohort and (entry := self.cohort.entries.get(row.slide_id))):
+            return row
+        columns = self.cohort.request.labelling.subgroups
+        from_table = {
+            "patient_id": entry.patient if self.cohort.has_patients else row.patient_id,
+            "label": entry.label,
+            "site": entry.site,
+            "subgroups": row.subgroups | dict(zip(columns, entry.subgroups, strict=True)),
+        }
+        return row.model_copy(update=from_table)
 
     def _row(
         self, slide_id: str, training: TrainingComparison, result: SlideResult | str
     ) -> Prediction:
         """Return a slide's row, given its result or why it has none."""
-        row = Prediction(slide_id=slide_id, status="failed")
-        if self.cohort and (entry := self.cohort.entries.get(slide_id)):
-            from_table = {
-                "patient_id": entry.patient if self.cohort.has_patients else "",
-                "label": entry.label,
-                "site": entry.site,
-            }
-            row = row.model_copy(update=from_table)
+        row = self._labelled(Prediction(slide_id=slide_id, status="failed"))
         if isinstance(result, str):
             return row.model_copy(update={"warnings": [warning(WarningKind.FAILED, result)]})
         from_result = {
@@ -146,3 +210,46 @@ class PredictionPlan:
             "warnings": training.warnings(result, self.features.bags[slide_id], row.patient_id),
         }
         return row.model_copy(update=from_result)
+
+    @cached_property
+    def _kept_results(self) -> dict[str, SlideResult]:
+        """The results of the kept rows. A row stays even if its folder has been deleted."""
+        folders = (self.out / s for s, row in self.kept.items() if row.status == "done")
+        found = {f.name: SlideResult.read(f) for f in folders if not f.is_symlink()}
+        return {slide_id: result for slide_id, result in found.items() if result}
+
+    def _store_of(self, slide_id: str) -> Path:
+        return self._kept_stores[self.kept[slide_id].store]
+
+    @cached_property
+    def _kept_stores(self) -> dict[str | None, Path]:
+        earlier, rows = self.earlier.kept, {row.store: row for row in self.kept.values()}
+        return {key: earlier.find_store(self.out, row) for key, row in rows.items() if earlier}
+
+    def _kept_bags(self) -> dict[str, Bag]:
+        """Open the labelled earlier slides' bags, as far as their stores still have them."""
+        bags, labelled = {}, self.cohort.labelled if self.cohort else {}
+        for slide_id in self._kept_results.keys() & labelled.keys():
+            with suppress(WsimilError):
+                store = Store(self._store_of(slide_id))
+                bags[slide_id] = store.bag(slide_id, self.features.encoder.name)
+        return bags
+
+    def _kept_row(self, row: Prediction) -> Prediction:
+        """Bring an earlier row up to date with this run's labels, thresholds and store."""
+        row, store = self._labelled(row), self._store_of(row.slide_id)
+        changes: dict[str, object] = {
+            "store": None if store == self.features.store.root else str(store)
+        }
+        if row.status == "done":
+            thresholds = self._thresholds_of(row.fold)
+            changes["prediction"] = self.manifest.target.decide(row.probabilities, thresholds)
+            is_known = row.fold or WarningKind.SEEN_IN_TRAINING in row.warning_kinds
+            if not is_known and row.patient_id and id_key(row.patient_id) in self._trained_patients:
+                seen = "seen in training: another slide of this patient"
+                changes["warnings"] = [*row.warnings, warning(WarningKind.SEEN_IN_TRAINING, seen)]
+        return row.model_copy(update=changes)
+
+    @cached_property
+    def _trained_patients(self) -> set[str]:
+        return {id_key(s.patient_id) for s in self.manifest.trained_on.values() if s.patient_id}

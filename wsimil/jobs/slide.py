@@ -22,6 +22,7 @@ from wsimil.slides.staging import staged
 from wsimil.store.bag import pixel_rules, stored_filters
 from wsimil.store.records import SlideRecord
 from wsimil.store.work_log import BusyError
+from wsimil.tiling.losses import Loss, filter_losses
 from wsimil.tiling.on_slide import level_downsamples
 from wsimil.tiling.stored import SlideRequest
 
@@ -64,6 +65,21 @@ class SlideJob:
         failed = request.store.work_log.has_failed(request.source.id)
         return record is not None and not failed and not self._missing(record)
 
+    def losses(self) -> list[Loss]:
+        """Say why the job would discard stored features. Repairs do not count."""
+        request, store, slide_id = self.request, self.request.store, self.request.source.id
+        try:
+            found = request.losses()
+        except SlideError:  # the job fails in the same way, before it writes
+            return []
+        record = store.slide(slide_id)
+        for encoder in self.encoders:
+            if record and (features := store.features(slide_id, encoder.name)):
+                found += filter_losses(stored_filters(None, features), request.given)
+                if request.update and pixel_rules(record, features, request.tiling) < PIXEL_RULES:
+                    found.append(Loss("update", "their tiles may have been interpolated"))
+        return list(dict.fromkeys(found))
+
     def run(self, task: Task) -> SlideReport:
         """Lock the slide, and do what is missing."""
         report, work_log = SlideReport(), self.request.store.work_log
@@ -82,7 +98,7 @@ class SlideJob:
         # Read before tiling, which may discard the features that record it.
         present = sorted(store.encoders_of(source.id))
         stored = (store.features(source.id, name) for name in present)
-        filters = request.filters(None, next(stored, None))
+        filters = request.filters(None, next(filter(None, stored), None))
         with ExitStack() as stack:
             with report.clock.step("reading"):
                 copy = staged(source, request.options.scratch, owner=store.root, tick=task.tick)

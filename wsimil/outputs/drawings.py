@@ -69,6 +69,17 @@ def asap_files(folder: Path) -> list[str]:
     return [f"{folder.name}_likelihood_map.tif", f"{folder.name}.xml"]
 
 
+def drawing_files(folder: Path, drawing: Drawing) -> list[Path]:
+    """Return every file that drawing a slide with these settings may write."""
+    for_asap = asap_files(folder) if drawing.asap else []
+    return [folder / name for name in ("drawing.json", *MAP_FILES, *PICTURES, *for_asap)]
+
+
+def result_files(folder: Path) -> list[Path]:
+    """Return the files that predicting a slide writes."""
+    return [folder / "slide.json", folder / "tiles.csv"]
+
+
 def is_drawn(folder: Path, result: SlideResult, drawing: Drawing) -> bool:
     """Say whether all drawings, including the overlay, exist with these settings."""
     record = DrawingRecord.read(folder)
@@ -79,13 +90,17 @@ def is_drawn(folder: Path, result: SlideResult, drawing: Drawing) -> bool:
 
 def remove_result(folder: Path) -> None:
     """Remove a slide's result and maps, so that none is taken for a newer one. Verdicts stay."""
-    for name in ("slide.json", "tiles.csv", DETAIL_FILE):
-        remove(folder / name)
+    if folder.is_symlink():
+        return
+    for path in (*result_files(folder), folder / DETAIL_FILE):
+        remove(path)
     remove_drawings(folder)
 
 
 def remove_drawings(folder: Path) -> None:
     """Remove a slide's maps. Its pictures move to `earlier/`, since the slide may be gone."""
+    if folder.is_symlink():
+        return
     for name in ("drawing.json", *MAP_FILES, *asap_files(folder)):
         remove(folder / name)
     for picture in filter(is_own, (folder / name for name in PICTURES)):

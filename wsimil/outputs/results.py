@@ -50,6 +50,9 @@ class Prediction(Record):
     """Stored as a list of texts, and their kinds in `warning_kinds`. A failure's cause is first."""
     label: str = ""
     site: str = ""
+    subgroups: dict[str, str] = {}
+    store: str | None = None
+    """Where its features are, if an earlier run took them from another store than the latest."""
 
     @model_validator(mode="before")
     @classmethod
@@ -141,10 +144,11 @@ class ResultsManifest(Manifest):
             "Run `wsimil predict` again."
         )
 
-    def find_store(self, folder: Path) -> Path:
-        """Return the store's folder likewise, or its recorded path if it is not found."""
-        places = possible_locations(Path(self.store), folder)
-        return next((p for p in places if (p / StoreManifest.FILE).exists()), Path(self.store))
+    def find_store(self, folder: Path, row: Prediction | None = None) -> Path:
+        """Return the store, or one row's, likewise; or its recorded path if it is not found."""
+        recorded = Path((row and row.store) or self.store)
+        places = possible_locations(recorded, folder)
+        return next((p for p in places if (p / StoreManifest.FILE).exists()), recorded)
 
 
 def check_results_folder(out: Path, ids: Iterable[str]) -> None:
@@ -155,6 +159,8 @@ def check_results_folder(out: Path, ids: Iterable[str]) -> None:
         raise InputError(f"{out} holds several models or their results. Choose another --out.")
     if (out / ModelManifest.FILE).exists():
         raise InputError(f"{out} holds a model, whose report would be lost. Choose another --out.")
+    if (out / "comparison.json").exists():
+        raise InputError(f"{out} holds a comparison, whose report would be lost. Choose another.")
     if reserved := [slide_id for slide_id in ids if slide_id.casefold() in RESERVED_IDS]:
         raise InputError(
             f"The results folder uses the name {some(reserved)} itself. Rename that slide."

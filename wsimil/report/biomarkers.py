@@ -20,6 +20,7 @@ from wsimil.warning import WarningRecord
 
 log = logging.getLogger(__name__)
 
+OVERVIEW_FILES = ("overview.csv", "predictions.csv", "report.html", BiomarkerManifest.FILE)
 _SHARED_COLUMNS = ("slide_id", "patient_id", "site")
 
 

@@ -16,7 +16,7 @@ from wsimil.outcome import Outcome
 from wsimil.outputs.map_evaluation import MapEvaluation
 from wsimil.outputs.metrics import Metrics, read_metrics
 from wsimil.outputs.results import Prediction, ResultsManifest
-from wsimil.ownership import remove
+from wsimil.ownership import is_own, remove
 from wsimil.report.methods import INTERVALS
 from wsimil.report.pages import write_results_report
 from wsimil.tables import write_csv
@@ -25,12 +25,23 @@ from wsimil.targets.target import Target
 
 log = logging.getLogger(__name__)
 
+REWRITTEN = ("predictions.csv", "report.html", ResultsManifest.FILE)
+"""The files that `rewrite_results` writes, besides the charts."""
+
+
+def results_files(cohort: Cohort | None) -> list[str]:
+    """Return the files that `write_results` writes."""
+    scored = (
+        {"patients.csv": cohort.has_patients, "metrics.json": cohort.labelled} if cohort else {}
+    )
+    return [*REWRITTEN, *(name for name, is_written in scored.items() if is_written)]
+
 
 def write_results(
     out: Path, results: ResultsManifest, cohort: Cohort | None, failed: Mapping[str, str]
 ) -> Outcome:
     """Score the predictions if there are labels, and write the tables and the report."""
-    for stale in ("metrics.json", "patients.csv", "evaluation.json", "evaluation.csv"):
+    for stale in ("metrics.json", "patients.csv"):
         remove(out / stale)
     if cohort and cohort.has_patients:
         _write_patients(out / "patients.csv", results)
@@ -50,13 +61,13 @@ def rewrite_results(out: Path, results: ResultsManifest, failed: Mapping[str, st
     """Write `predictions.csv`, the report and, last, `results.json`."""
     rows = [_table_row(results.target, row) for row in results.slides]
     write_csv(out / "predictions.csv", list(rows[0]), rows)
-    metrics = read_metrics(out)[0] if (out / "metrics.json").exists() else None
+    metrics = read_metrics(out)[0] if is_own(out / "metrics.json") else None
     write_results_report(
         out,
         results,
         metrics=metrics,
         scored=results.scored() if metrics else None,
-        evaluation=MapEvaluation.read(out),
+        evaluation=MapEvaluation.read(out) if is_own(out / "evaluation.json") else None,
     )
     results.write(out)
     report = out / "report.html"
@@ -67,6 +78,16 @@ def rewrite_results(out: Path, results: ResultsManifest, failed: Mapping[str, st
         failed=dict(sorted(failed.items())),
         metrics=metrics.as_dict() if metrics else None,
         report=report,
+    )
+
+
+def results_outcome(out: Path) -> Outcome:
+    """Return the outcome of the results that a folder holds."""
+    results = ResultsManifest.read(out)
+    return Outcome(
+        path=out,
+        rows=[_table_row(results.target, row) for row in results.slides],
+        metrics=read_metrics(out)[0].as_dict() if is_own(out / "metrics.json") else None,
     )
 
 

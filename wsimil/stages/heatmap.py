@@ -10,7 +10,8 @@ from wsimil.keywords import HeatmapKeywords
 from wsimil.logs import logged
 from wsimil.outcome import Outcome
 from wsimil.outputs.results import ResultsManifest
-from wsimil.report.results import rewrite_results
+from wsimil.ownership import claim
+from wsimil.report.results import REWRITTEN, rewrite_results
 from wsimil.settings import Drawing, PathLike, Settings, lists_settings
 from wsimil.slides.find import Slides, slides_by_id
 
@@ -25,9 +26,10 @@ def heatmap(
 ) -> Outcome:
     """Draw the overlays of `results` again. `slides` says where the slides are, if they moved."""
     chosen, out = Settings(groups.HEATMAP, config, settings), Path(results).absolute()
-    manifest = ResultsManifest.read(out)
-    drawing, moved = checked_drawing(chosen[Drawing], manifest.classes), slides_by_id(slides)
-    with logged(out, "heatmap"):
+    drawing = checked_drawing(chosen[Drawing], ResultsManifest.read(out).classes)
+    moved = slides_by_id(slides)
+    with claim(out, writes=REWRITTEN, inputs=[config]), logged(out, "heatmap"):
+        manifest = ResultsManifest.read(out)  # again, now that no other run can change it
         asked = manifest.model_copy(update={"drawing": drawing})
         drawn, failed = draw_slides(out, asked, moved, chosen)
         if len(failed) == len(manifest.predicted):  # the report still shows the earlier overlays

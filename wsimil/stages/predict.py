@@ -1,27 +1,36 @@
 """`wsimil predict`: from a model and slides, or a store, to results."""
 
+import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Unpack
 
 from wsimil import settings as groups
+from wsimil.cohort.cohort import Cohort
+from wsimil.cohort.naming import Only, as_names, named_slides
 from wsimil.errors import InputError
 from wsimil.heatmaps.drawing import checked_drawing
 from wsimil.jobs.drawing import draw_slides
-from wsimil.jobs.model_input import bags_from_slides, bags_from_store, recipe_of
+from wsimil.jobs.earlier_results import EarlierResults
+from wsimil.jobs.model_input import ModelInput
 from wsimil.jobs.models_to_run import columns_of, open_model, several_to_predict
-from wsimil.jobs.prediction import predict_bags
+from wsimil.jobs.prediction import predict_bags, unfinished_jobs
 from wsimil.jobs.prediction_plan import PredictionPlan
 from wsimil.keywords import PredictKeywords
 from wsimil.logs import logged, report_failure
 from wsimil.outcome import Outcome
-from wsimil.outputs.drawings import remove_result
-from wsimil.report.biomarkers import write_overview
-from wsimil.report.results import write_results
-from wsimil.settings import Compute, Drawing, PathLike, Settings, lists_settings
+from wsimil.outputs.drawings import drawing_files, remove_result, result_files
+from wsimil.outputs.results import ResultsManifest
+from wsimil.ownership import claim, is_own, require_free
+from wsimil.report.biomarkers import OVERVIEW_FILES, write_overview
+from wsimil.report.results import results_files, write_results
+from wsimil.settings import Compute, Drawing, Labelling, PathLike, Settings, lists_settings
 from wsimil.slides.find import Slides, Source, find_slides, remote_by_id, slides_by_id
 from wsimil.store.store import Store
+
+log = logging.getLogger(__name__)
 
 
 @lists_settings(groups.PREDICT)
@@ -33,6 +42,8 @@ def predict(
     labels: PathLike | None = None,
     store: PathLike | None = None,
     slides: Slides | None = None,
+    only: Only = (),
+    whole_slides: bool = False,
     heatmaps: bool = True,
     out_of_fold: bool = False,
     config: PathLike | None = None,
@@ -44,6 +55,10 @@ def predict(
     embedded as the training slides were, into `store`, by default `out/store`. `slides` says where
     a store's slides are now. With `out_of_fold`, a training slide is predicted by the members that
     never saw it. A folder of several models writes one folder of results for each.
+
+    `only` takes slide ids, or tables of them. `whole_slides` allows whole slides for a model that
+    was trained on annotated regions. Earlier results of the same model in `out` are added to, and
+    the outcome's table has them too.
     """
     chosen, out = Settings(groups.PREDICT, config, settings), Path(out).absolute()
     several = several_to_predict(model := Path(model).absolute(), chosen)
@@ -55,44 +70,96 @@ def predict(
     if opened and store:
         raise InputError("--store is for slides, and the source is a store already. Leave it out.")
     sources = [] if opened else find_slides(places)
-    ids = opened.known_ids() if opened else [each.id for each in sources]
-    models = {
-        column.name: open_model(
-            model, column, ids=ids, labels=Path(labels) if labels else None, out=out
-        )
-        for column in columns_of(chosen, several)
-    }
-    moved = remote_by_id(sources) | slides_by_id(slides)
-    recipe = recipe_of([each.manifest for each in models.values()])
+    known, names = opened.known_ids() if opened else [each.id for each in sources], as_names(only)
+    ids = sorted(named_slides(names, known)) if names else known
+    moved, columns = remote_by_id(sources) | slides_by_id(slides), columns_of(chosen, several)
+    inputs = [labels, config, chosen[Labelling].slide_table, *names, *places]
 
-    if opened:
-        features = bags_from_store(opened, recipe, chosen)
-    else:
-        into = Path(store or out / "store")
-        features = bags_from_slides(sources, recipe, chosen, store=into, shared=bool(store))
-    outcomes = {
-        name: predict_planned(
-            each.plan(features, out_of_fold=out_of_fold), chosen, moved=moved, heatmaps=heatmaps
-        )
-        for name, each in models.items()
-    }
-    return write_overview(out, several, outcomes, "Predictions") if several else outcomes[""]
+    with ExitStack() as stack:
+        stack.enter_context(claim(out, writes=OVERVIEW_FILES if several else (), inputs=inputs))
+        models = {}
+        for column in columns:
+            stack.enter_context(claim(out / column.folder))
+            models[column.name] = each = open_model(
+                model,
+                column,
+                ids=ids,
+                known=known,
+                labels=Path(labels) if labels else None,
+                out=out,
+            )
+            check_free(each.earlier, ids, each.cohort, chosen[Drawing] if heatmaps else None)
+        manifests = [each.manifest for each in models.values()]
+        needed = ModelInput(models=manifests, chosen=chosen, whole_slides=whole_slides)
+        if opened:
+            features = needed.from_store(opened, ids)
+        else:
+            wanted = set(ids)
+            sources = [each for each in sources if each.id in wanted]
+            features = needed.from_slides(sources, Path(store or out / "store"), named=bool(store))
+        plans = {name: m.plan(features, out_of_fold=out_of_fold) for name, m in models.items()}
+        for planned in plans.values():
+            planned.earlier.check_scans(features)
+        outcomes = {
+            name: predict_planned(planned, chosen, moved=moved, heatmaps=heatmaps)
+            for name, planned in plans.items()
+        }
+        return write_overview(out, several, outcomes, "Predictions") if several else outcomes[""]
+
+
+def check_free(
+    earlier: EarlierResults, ids: Collection[str], cohort: Cohort | None, drawing: Drawing | None
+) -> None:
+    """Refuse now, and not after embedding, if somebody's file has a name that the results need.
+
+    A slide that has a result may not need another, so its other files are checked when it does.
+    """
+    out = earlier.out
+    files: list[str | Path] = [*results_files(cohort)]
+    for folder in (out / slide_id for slide_id in ids):
+        if is_own(folder / "slide.json"):
+            files.append(folder / "slide.json")
+        else:
+            files += [*result_files(folder), *(drawing_files(folder, drawing) if drawing else ())]
+    require_free(out, files)
 
 
 def predict_planned(
     planned: PredictionPlan, chosen: Settings, *, moved: Mapping[str, Source], heatmaps: bool
 ) -> Outcome:
-    """Predict stored bags, draw their heatmaps, and write the tables and the report."""
-    out, compute = planned.out, chosen[Compute]
+    """Predict stored bags, draw their heatmaps, and write the tables and the report.
+
+    The caller has claimed the results folder.
+    """
+    out, earlier = planned.out, planned.earlier.kept
+    drawing = chosen[Drawing]
+    if earlier and planned.kept:  # all slides of a report are drawn alike
+        drawing = earlier.drawing.model_copy(update=drawing.given())
+    drawing = checked_drawing(drawing, planned.manifest.classes)
     with logged(out, "predict"):
+        jobs = unfinished_jobs(planned.jobs())
         failed = {s: report_failure(s, cause) for s, cause in planned.features.failed.items()}
-        failed |= predict_bags(out, planned.jobs(), compute)
+        redone = {*failed, *(slide_id for job in jobs.values() for slide_id in job.slides)}
+        planned.earlier.make_way(set(planned.features.ids), redone)
+        if planned.kept:
+            log.info("Adding to the results of %d other slides.", len(planned.kept))
+        failed |= predict_bags(jobs, chosen[Compute])
         for slide_id in failed:
             remove_result(out / slide_id)
-        results = planned.results(
-            failed, checked_drawing(chosen[Drawing], planned.manifest.classes)
-        )
+        results = planned.results(failed, drawing)
+        planned.earlier.remove_stale_evaluation(results)
         if heatmaps:
-            results, undrawn = draw_slides(out, results, moved, chosen)
+            results, undrawn = draw_slides(
+                out, results, moved, chosen, leave=_as_before(planned, results)
+            )
             failed |= undrawn
         return write_results(out, results, planned.cohort, failed)
+
+
+def _as_before(planned: PredictionPlan, results: ResultsManifest) -> set[str]:
+    """Return the earlier slides whose drawings this run has no reason to touch."""
+    earlier = planned.earlier.kept
+    if not earlier or earlier.drawing.model_dump() != results.drawing.model_dump():
+        return set()
+    before = {slide_id: row.prediction for slide_id, row in planned.kept.items()}
+    return {row.slide_id for row in results.slides if before.get(row.slide_id) == row.prediction}

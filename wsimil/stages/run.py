@@ -1,41 +1,49 @@
 """`wsimil run`: every stage, from slides and labels to a model and results."""
 
 import logging
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
 from wsimil import settings as groups
 from wsimil.cluster.connect import shared
+from wsimil.cohort.cohort import Cohort
 from wsimil.embedding.specs import choose_encoders
 from wsimil.errors import InputError, WsimilError, counted
 from wsimil.heatmaps.drawing import checked_drawing
+from wsimil.jobs.earlier_results import EarlierResults
 from wsimil.jobs.embedding import fill_store
-from wsimil.jobs.models_to_run import checked_plan, columns_of, several_to_train
+from wsimil.jobs.models_to_run import Column, checked_plan, columns_of, several_to_train
 from wsimil.jobs.prediction_plan import PredictionPlan
 from wsimil.keywords import RunKeywords
 from wsimil.logs import log_warnings
 from wsimil.outcome import Outcome
 from wsimil.outputs.model import ModelManifest, check_model_folder
 from wsimil.outputs.results import check_results_folder
-from wsimil.report.biomarkers import write_overview
+from wsimil.ownership import claim
+from wsimil.report.biomarkers import OVERVIEW_FILES, write_overview
 from wsimil.settings import (
     Architecture,
     Compute,
     Drawing,
+    Labelling,
     PathLike,
+    Replacing,
     Settings,
     lists_settings,
 )
 from wsimil.slides.find import Slides, find_slides, remote_by_id
-from wsimil.stages.predict import predict_planned
+from wsimil.stages.predict import check_free, predict_planned
 from wsimil.stages.train import train_on
 from wsimil.store.bag_set import BagSet
 from wsimil.store.store import Store
 from wsimil.training.candidates import candidates
 
 log = logging.getLogger(__name__)
+
+_MODEL_FILES = (ModelManifest.FILE, "predictions.csv", "metrics.json", "report.html")
 
 
 @lists_settings(groups.RUN)
@@ -76,6 +84,14 @@ def run(
     log_warnings(each for planned in plans for each in planned.warnings)
 
     with ExitStack() as stack:
+        inputs = [labels, config, chosen[Labelling].slide_table]
+        for folder in (out / "model", out / "results"):
+            stack.enter_context(
+                claim(folder, writes=OVERVIEW_FILES if several else (), inputs=inputs)
+            )
+        earlier = {}
+        for column, planned in zip(columns, plans, strict=True):
+            earlier[column.name] = stack.enter_context(_claimed(out, column, ids, planned.cohort))
         if chosen[Compute].slurm is not None:  # one wait in the queue serves all stages
             client = stack.enter_context(shared(chosen[Compute], "embed", 1)).client
             chosen = chosen.with_defaults({"client": client})
@@ -90,19 +106,33 @@ def run(
             raise WsimilError(str(error)) from None
         outcomes = {}
         for column, planned in zip(columns, plans, strict=True):
+            manifest = ModelManifest.read(model.path / column.folder)
+            before = earlier[column.name].for_model(manifest.key)
             prediction = PredictionPlan(
                 model=model.path / column.folder,
-                manifest=ModelManifest.read(model.path / column.folder),
+                manifest=manifest,
                 features=features,
-                cohort=planned.cohort,
-                out=out / "results" / column.folder,
+                cohort=before.labels_with(planned.cohort, ids),
+                earlier=before,
                 out_of_fold=True,
             )
             outcomes[column.name] = predict_planned(prediction, chosen, moved=remote, heatmaps=True)
-    results = (
-        write_overview(out / "results", several, outcomes, "Predictions")
-        if several
-        else outcomes[""]
-    )
+        results = (
+            write_overview(out / "results", several, outcomes, "Predictions")
+            if several
+            else outcomes[""]
+        )
     failed = results.failed | model.failed | stored.failed
     return replace(results, path=out, failed=failed, metrics=model.metrics, report=model.report)
+
+
+@contextmanager
+def _claimed(out: Path, column: Column, ids: list[str], cohort: Cohort) -> Iterator[EarlierResults]:
+    """Claim the folders of one model and of its results, and yield the results that are there."""
+    model, results = out / "model" / column.folder, out / "results" / column.folder
+    with claim(model, writes=_MODEL_FILES), claim(results):
+        key = ModelManifest.read(model).key if (model / ModelManifest.FILE).exists() else None
+        replacing = column.chosen[Replacing].replace
+        earlier = EarlierResults.read(results, model=model, key=key, replace=replacing)
+        check_free(earlier, ids, cohort, column.chosen[Drawing])
+        yield earlier

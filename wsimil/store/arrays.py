@@ -2,7 +2,8 @@
 
 import json
 import math
-import shutil
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -85,10 +86,35 @@ def is_intact(path: Path, *, thorough: bool) -> bool:
     return True
 
 
+def is_foreign(path: Path, mark: str) -> bool:
+    """Say whether something is there that is not a node with the attribute `mark`, even damaged."""
+    is_zarr_2 = any((path / name).exists() for name in (".zarray", ".zgroup"))
+    if is_zarr_2 or path.is_symlink() or path.is_file():
+        return True
+    try:
+        return mark not in json.loads((path / "zarr.json").read_bytes()).get("attributes", {})
+    except (FileNotFoundError, ValueError, AttributeError):
+        return False
+
+
+def remove_node(path: Path) -> None:
+    """Remove an array's or a group's own files by their names, and its folder once it is empty.
+
+    The metadata go first, so what a kill leaves is never taken for whole.
+    """
+    if path.is_dir() and not path.is_symlink():
+        (path / "zarr.json").unlink(missing_ok=True)
+        for chunk in path.iterdir():
+            if re.fullmatch(r"c\.\d+\.0", chunk.name):
+                chunk.unlink()
+        with suppress(OSError):
+            path.rmdir()
+
+
 def move_into_place(made: Path, path: Path) -> None:
-    """Replace a folder. A kill in between leaves none, never a mix, and the next run redoes it."""
-    old = made.with_name("old")
-    if path.exists():
-        path.rename(old)
-    made.rename(path)
-    shutil.rmtree(old, ignore_errors=True)
+    """Rename a new node to `path`. If other files have kept that folder, it joins them."""
+    if made.is_dir() and path.is_dir():
+        for inner in sorted(made.iterdir(), key=lambda each: each.name == "zarr.json"):
+            move_into_place(inner, path / inner.name)
+    else:
+        made.replace(path)

@@ -75,6 +75,16 @@ class Store:
     def _group(self, slide_id: str) -> Path:
         return self.root / f"{slide_id}.zarr"
 
+    def _writable(self, slide_id: str) -> Path:
+        """Return a slide's group, unless writing there would change what is not the store's."""
+        group = self._group(slide_id)
+        has_link = any((group / name).is_symlink() for name in ("coords", "features"))
+        if has_link or arrays.is_foreign(group, "n_tiles"):
+            raise SlideError(
+                f"{group} is not wsimil's, or is or holds a link. Move it, or choose another store."
+            )
+        return group
+
     def mask_path(self, slide_id: str) -> Path:
         """Return where the slide's mask preview lies."""
         return self.root / "masks" / f"{slide_id}.jpg"
@@ -89,7 +99,8 @@ class Store:
 
     def encoders_of(self, slide_id: str) -> set[str]:
         """Return the names of a slide's features."""
-        return {path.name for path in (self._group(slide_id) / "features").glob("*/")}
+        nodes = (path.parent for path in self._group(slide_id).glob("features/*/zarr.json"))
+        return {path.name for path in nodes if not arrays.is_foreign(path.resolve(), "encoder")}
 
     def slide(self, slide_id: str) -> SlideRecord | None:
         """Return a slide's record, unless it is absent or damaged."""
@@ -171,28 +182,52 @@ class Store:
 
     def write_slide(self, slide_id: str, record: SlideRecord, coords: Coords | None) -> None:
         """Write a slide from scratch, without features."""
-        made = self.work_log.staging_folder(slide_id) / "slide"
+        group, made = self._writable(slide_id), self.work_log.staging_folder(slide_id) / "slide"
         arrays.write_group(made, record.model_dump(mode="json"))
         arrays.write_group(made / "features", {})
         if coords is not None:
-            array = arrays.create(made / "coords", len(coords), 2, "int64")
-            array[:] = coords
-            array.update_attributes({"frame": "level-0 pixels, top-left (x, y)"})
-        arrays.move_into_place(made, self._group(slide_id))
+            _write_coords(made / "coords", coords)
+        (group / "zarr.json").unlink(missing_ok=True)  # first, so that a kill leaves no mix
+        for path in group.glob("features/*/"):
+            if not arrays.is_foreign(path, "encoder"):
+                arrays.remove_node(path)
+            elif path.name in self.encoders_of(slide_id):
+                path.unlink()  # a link to features of the old tiles
+        for path in (group / "features", group / "coords", group):
+            arrays.remove_node(path)
+        arrays.move_into_place(made, group)
+
+    def repair_coords(self, slide_id: str, coords: Coords) -> None:
+        """Write a slide's coordinates again, and keep its features."""
+        path = self._writable(slide_id) / "coords"
+        _write_coords(made := self.work_log.staging_folder(slide_id) / "coords", coords)
+        arrays.remove_node(path)
+        arrays.move_into_place(made, path)
 
     def update_slide(self, slide_id: str, record: SlideRecord) -> None:
         """Change a slide's record, and keep its tiles and features."""
-        arrays.write_group(self._group(slide_id), record.model_dump(mode="json"))
+        arrays.write_group(self._writable(slide_id), record.model_dump(mode="json"))
 
     def update_features(self, slide_id: str, record: FeatureRecord) -> None:
         """Change the record of a slide's features, and keep their values."""
-        path = self._group(slide_id) / "features" / record.encoder.name
+        path = self._writable_features(slide_id, record.encoder.name)
         arrays.replace_attributes(path, record.model_dump(mode="json"))
 
     def feature_writer(self, slide_id: str, spec: EncoderSpec, rows: int) -> "FeatureWriter":
         """Begin to write one encoder's features for a slide."""
         made = self.work_log.staging_folder(slide_id) / "features" / spec.name / "new"
-        return FeatureWriter(made, self._group(slide_id) / "features" / spec.name, spec, rows)
+        return FeatureWriter(made, self._writable_features(slide_id, spec.name), spec, rows)
+
+    def _writable_features(self, slide_id: str, name: str) -> Path:
+        if arrays.is_foreign(path := self._writable(slide_id) / "features" / name, "encoder"):
+            raise SlideError(f"{path} is not wsimil's, or is a link. Move it, and run again.")
+        return path
+
+
+def _write_coords(path: Path, coords: Coords) -> None:
+    array = arrays.create(path, len(coords), 2, "int64")
+    array[:] = coords
+    array.update_attributes({"frame": "level-0 pixels, top-left (x, y)"})
 
 
 class FeatureWriter:
@@ -236,5 +271,6 @@ class FeatureWriter:
             self._flush()
         sealed = record.model_copy(update={"checksum": self._hash.hexdigest()[:32]})
         self._array.update_attributes(sealed.model_dump(mode="json"))
+        arrays.remove_node(self._path)
         arrays.write_group(self._path.parent, {})
         arrays.move_into_place(self._made, self._path)

@@ -65,6 +65,14 @@ class WorkLog:
             both = [sorted(before[0].union(slides)), sorted(before[1].union(encoders))]
             write_json(self._root / "asked.json", both, recorded=False)
 
+    def mark_for_prediction(self) -> None:
+        """Note that `predict` made this store for itself, and so may make its bags again."""
+        write_text(self._root / "for-prediction", "", recorded=False)
+
+    def is_for_prediction(self) -> bool:
+        """Say whether the store has that mark."""
+        return (self._root / "for-prediction").exists()
+
     def failures(self) -> dict[str, str]:
         """Return the cause of each slide's latest failure, unless it has succeeded since."""
         found = {}

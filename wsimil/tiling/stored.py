@@ -16,6 +16,7 @@ from wsimil.slides.resolution import StatedResolution
 from wsimil.store.bag import stored_filters
 from wsimil.store.records import FeatureRecord, SlideRecord
 from wsimil.store.store import Store
+from wsimil.tiling.losses import Cause, Loss, slide_losses
 from wsimil.tiling.on_slide import TileLaying, header_fields
 
 
@@ -28,18 +29,17 @@ class SlideRequest:
     tiling: Tiling
     given: TileFilters
     """The filters that this run sets. They replace the stored ones."""
-    defaults: TileFilters
-    """The filters for a slide that the store does not have yet."""
     options: SlideOptions
     annotating: Annotating
     regions: Path | None
+    whole: bool
+    """Whether to forget the regions that a stored slide was limited to."""
     update: bool
+    may_discard: frozenset[Cause]
 
     def filters(self, slide: SlideRecord | None, features: FeatureRecord | None) -> TileFilters:
         """Return the filters to use. What this run does not set stays as it is stored."""
-        return self.given.with_defaults(stored_filters(slide, features)).with_defaults(
-            self.defaults
-        )
+        return self.given.with_defaults(stored_filters(slide, features))
 
     def current_record(self) -> SlideRecord | None:
         """Return the slide's record if it is known to be up to date. The slide is not opened."""
@@ -51,6 +51,37 @@ class SlideRequest:
             and self.store.is_intact(self.source.id)
         )
         return record if is_current else None
+
+    def losses(self) -> list[Loss]:
+        """Say why tiling would discard features or exclusions. The slide is not opened."""
+        if not (old := self._record_of_value()):
+            return []
+        fingerprint, stat = old.fingerprint, self.source.stat()
+        if old.stat and old.stat[0] != stat[0] and old.path != self.source.location:
+            fingerprint = None  # of another size
+        elif old.stat != stat and not self.source.is_remote:
+            fingerprint = self.source.fingerprint()
+        new = old.model_copy(update={"path": self.source.location, "fingerprint": fingerprint})
+        return list(slide_losses(old, self._as_requested(new), update=self.update))
+
+    def _record_of_value(self) -> SlideRecord | None:
+        """Return the stored record, if the slide has more than tiles, which are quickly laid."""
+        record = self.store.slide(self.source.id)
+        return (
+            record
+            if record and (record.excluded or self.store.encoders_of(self.source.id))
+            else None
+        )
+
+    def _refuse_losses(self, record: SlideRecord) -> None:
+        """Check again under the slide's lock, and with its file at hand."""
+        old = self._record_of_value()
+        for loss in slide_losses(old, record, update=self.update) if old else ():
+            if loss.cause not in self.may_discard:
+                raise SlideError(
+                    f"its features in {self.store.root} would be discarded: {loss.words}. "
+                    "Choose another store, or give --replace."
+                )
 
     def tile(
         self, slide: SlideAccess, stat: tuple[int, int], tick: Tick
@@ -67,9 +98,8 @@ class SlideRequest:
             **slide.call(header_fields, tick),
         }
         record = self._as_requested((old or SlideRecord(n_tiles=0)).model_copy(update=facts))
-        if not (old and self.store.is_intact(slide_id)):
-            old = None
-        if old and layout_key(old) == layout_key(record):
+        self._refuse_losses(record)
+        if old and layout_key(old) == layout_key(record) and self.store.is_intact(slide_id):
             self.store.update_slide(slide_id, record)  # it may have moved
             return record, False
         return self._lay_tiles(slide, record, old, tick), True
@@ -92,6 +122,8 @@ class SlideRequest:
             if not (record.regions and shapely.from_wkt(record.regions).equals(area)):
                 changes["regions"] = area.wkt
             changes["region_classes"] = self.annotating.region_classes
+        elif self.whole:
+            changes |= {"regions": None, "region_classes": None}
         return record.model_copy(update=changes)
 
     def _lay_tiles(
@@ -131,6 +163,11 @@ class SlideRequest:
         }
         record = record.model_copy(update=changes)
         same_pixels = old and (old.fingerprint, old.mpp) == (record.fingerprint, record.mpp)
+        if old and not self.store.is_intact(slide_id):
+            if (layout_key(old), old.n_tiles) == (layout_key(record), record.n_tiles):
+                self.store.repair_coords(slide_id, layout.coords)
+            else:
+                same_pixels = False
         if same_pixels and self.store.coords(slide_id).tolist() == layout.coords.tolist():
             self.store.update_slide(slide_id, record)  # the same tiles keep their features
             return record
