@@ -1,20 +1,27 @@
+import argparse
 import json
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import timm
 import torch
+from PIL import Image
 from safetensors.torch import load_file, save_file
 
 import wsimil
-from tests.making import save_tiny_encoder
+from tests.making import save_tiny_encoder, tissue
 from wsimil import InputError
 from wsimil.embedding.encoder import Encoder, load_as, load_encoder
+from wsimil.embedding.pixels import resized
 from wsimil.embedding.presets import PRESETS, tiling_warning
+from wsimil.embedding.specs import choose_encoders, identify, with_trained_tiling
 from wsimil.embedding.timm_loader import create
+from wsimil.jobs.embedding import fill_store
 from wsimil.recipe import EncoderSpec
-from wsimil.settings import Tiling
+from wsimil.settings import EMBED, Settings, Tiling
+from wsimil.slides.find import find_slides
 from wsimil.store.store import Store
 
 WIDTHS = {"clam-resnet50": 2048, "uni": 1024, "virchow": 2560, "virchow2": 2560}
@@ -53,22 +60,73 @@ def test_a_tiling_that_does_not_suit_a_preset_is_named(source, tiling, advice):
     assert advice in found if advice else found is None
 
 
-def test_a_corrected_preset_gets_a_new_name_and_stored_features_keep_theirs(
-    encoder, store, cohort, client, monkeypatch, warned
+@pytest.mark.parametrize(
+    ("settings", "tile_px"),
+    [
+        ({"encoder": "virchow"}, 224),
+        ({"encoder": ["resnet18", "virchow2", "bioptimus/H-optimus-0"]}, 224),
+        ({"encoder": ["uni", "virchow2"]}, 256),
+        ({}, 256),
+        ({"encoder": "virchow", "mpp": 0.5}, 256),
+        ({"encoder": ["uni", "virchow"], "tile_px": 240}, 240),
+    ],
+)
+def test_a_new_store_gets_the_tiles_that_its_presets_were_trained_on(tmp_path, settings, tile_px):
+    tiling = with_trained_tiling(Settings(EMBED, None, settings), tmp_path)[Tiling]
+    assert (tiling.mpp, tiling.tile_px) == (0.5, tile_px)
+
+
+def test_presets_of_two_sizes_need_two_stores_and_a_store_keeps_its_tiling(tmp_path):
+    chosen = Settings(EMBED, None, {"encoder": ["uni", "virchow"]})
+    with pytest.raises(InputError, match="uni on 128 µm, virchow on 112 µm"):
+        with_trained_tiling(chosen, tmp_path)
+    Store.prepare(tmp_path, Tiling(tile_px=100))
+    assert not with_trained_tiling(chosen, tmp_path)[Tiling].given()
+
+
+def with_filter(encoder, folder, interpolation):
+    file = shutil.copytree(encoder, folder) / "config.json"
+    config = json.loads(file.read_text())
+    config["pretrained_cfg"]["interpolation"] = interpolation
+    file.write_text(json.dumps(config))
+    return str(folder)
+
+
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
+def test_a_timm_model_gets_its_own_filter(encoder, tmp_path, interpolation):
+    folder = with_filter(encoder, tmp_path / "e", interpolation)
+    ours, spec = load_encoder(folder, None, None)
+    model = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0).eval()
+    whole = timm.data.resolve_model_data_config(model) | {"crop_pct": 1}
+    tiles = np.stack([tissue(100, 100, seed) for seed in range(4)])
+    inputs = [timm.data.create_transform(**whole)(Image.fromarray(tile)) for tile in tiles]
+    found = ours(resized(torch.from_numpy(tiles), spec.input_px, spec.interpolation).float())
+    assert (spec.interpolation or "bilinear") == interpolation
+    torch.testing.assert_close(found, model(torch.stack(inputs)), atol=2e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("is_preset", [False, True])
+def test_a_store_of_bilinear_features_keeps_them_and_a_new_one_gets_another_name(
+    encoder, slides, fast, tmp_path, monkeypatch, warned, is_preset
 ):
-    stored, weights = Store(store).encoder(()), f"{encoder}/model.safetensors"
-    own = {"mean": stored.mean, "std": stored.std, "input_px": stored.input_px}
-    corrected = replace(PRESETS["virchow"], architecture="test_resnet", options={}, **own)
-    monkeypatch.setitem(PRESETS, "tiny", replace(corrected, patch_tokens_from=None))
-    new = load_encoder("tiny", weights, None)[1]
-    assert (new.digest, new.interpolation) == (stored.digest, "bicubic") and new.name != stored.name
-    old = stored.model_copy(update={"source": "tiny", "weights": weights})
+    encoder = with_filter(encoder, tmp_path / "e", "bicubic")
+    fast = fast | {"encoder": encoder}
+    new = identify(encoder, None, None)
+    old = identify(encoder, None, None, like=new.model_copy(update={"interpolation": None}))
+    assert (new.digest, new.interpolation) == (old.digest, "bicubic") and new.name != old.name
     assert load_as(old).preset.interpolation == "bilinear"
-    outcome = wsimil.embed(
-        cohort / "slides", out=store, encoder="tiny", weights=weights, client=client
-    )
-    assert not outcome.failed and list(Store(store).encoders()) == [stored.name]
-    assert "goes on with that" in warned[0] and "trained on tiles of 112 µm" in warned[1]
+    store = tmp_path / "store"
+    fill_store(store, find_slides(slides / "s00.tif"), Settings(EMBED, None, fast), encoders=[old])
+    if is_preset:
+        own = {"mean": old.mean, "std": old.std, "input_px": old.input_px, "options": {}}
+        tiny = replace(PRESETS["virchow"], architecture="test_resnet", **own)
+        monkeypatch.setitem(PRESETS, "tiny", replace(tiny, patch_tokens_from=None))
+        named = {"encoder": "tiny", "weights": f"{encoder}/model.safetensors"}
+        assert choose_encoders(Settings(EMBED, None, named), store)[0].name == old.name
+    else:
+        assert not wsimil.embed(slides, out=store, **fast).failed
+        assert list(Store(store).encoders()) == [old.name]
+    assert any("goes on with that" in each for each in warned)
 
 
 def test_the_name_follows_the_weights_and_the_stage_and_not_the_path(encoder, tmp_path):
@@ -129,9 +187,53 @@ def test_missing_keys_are_refused_in_a_folder_too_and_a_prefix_is_named(encoder,
     for source, weights in with_keys(encoder, tmp_path / "a", dropped=["bn1.weight"]):
         with pytest.raises(InputError, match="would be random"):
             load_encoder(source, weights, None)
-    for source, weights in with_keys(encoder, tmp_path / "b", prefix="backbone."):
-        with pytest.raises(InputError, match=r"under 'backbone\.'"):
-            load_encoder(source, weights, None)
+    folder, _ = with_keys(encoder, tmp_path / "b", prefix="backbone.")
+    with pytest.raises(InputError, match=r"under 'backbone\.'"):
+        load_encoder(*folder, None)
+
+
+def under(prefix, weights):
+    return {prefix + key: value for key, value in weights.items()}
+
+
+HEAD = {"head.mlp.0.weight": torch.ones(8, 4)}
+CHECKPOINTS = {
+    "DINO": lambda used, other: {
+        "epoch": 100,
+        "args": argparse.Namespace(arch="resnet"),
+        "student": under("module.backbone.", other) | under("module.", HEAD),
+        "teacher": under("backbone.", used) | HEAD,
+        "optimizer": {"state": {0: {"exp_avg": torch.ones(1)}}},
+    },
+    "DINOv2": lambda used, other: {
+        "model": under("student.backbone.", other) | under("teacher.backbone.", used)
+    },
+    "MoCo": lambda used, other: {
+        "state_dict": under("module.encoder_q.", used) | under("module.encoder_k.", other)
+    },
+    "Lightning": lambda used, other: {"state_dict": under("model.net.", used) | HEAD},
+    "nested": lambda used, other: {"epoch": 3, "model_state_dict": under("module.", used)},
+}
+
+
+@pytest.mark.parametrize("kind", CHECKPOINTS)
+def test_the_network_is_found_in_a_training_runs_checkpoint(encoder, tmp_path, kind):
+    used = load_file(f"{encoder}/model.safetensors")
+    other = {key: value + 1 for key, value in used.items()}
+    torch.save(CHECKPOINTS[kind](used, other), file := tmp_path / "w.pth")
+    assert load_encoder("test_resnet", str(file), 2)[1].digest == (
+        load_encoder(encoder, None, 2)[1].digest
+    )
+
+
+def test_a_checkpoint_with_two_equal_claims_or_a_richer_network_is_refused(encoder, tmp_path):
+    used, file = load_file(f"{encoder}/model.safetensors"), str(tmp_path / "w.pth")
+    torch.save({"left": used, "right": used}, file)
+    with pytest.raises(InputError, match=r"several copies.*'left\.', 'right\.'"):
+        load_encoder("test_resnet", file, None)
+    torch.save({"teacher": used | {"layer1.1.conv1.weight": torch.ones(1)}}, file)
+    with pytest.raises(InputError, match=r"no place .layer1\.1"):
+        load_encoder("test_resnet", file, None)
 
 
 def test_a_weights_file_loads_without_a_network(encoder):

@@ -51,6 +51,9 @@ def models(library, tmp_path_factory):
     dino = t.Dinov2Model(t.Dinov2Config(**VIT))
     save("dinov2", dino, crop, lambda model, x: model(x).pooler_output)
     save("mean", dino, plain, lambda model, x: model(x).last_hidden_state)
+    registers = t.Dinov2WithRegistersModel(t.Dinov2WithRegistersConfig(**VIT, use_swiglu_ffn=True))
+    torch.nn.init.normal_(registers.embeddings.register_tokens)
+    save("registers", registers, crop, lambda model, x: model(x).pooler_output)
     vit = t.ViTForImageClassification(t.ViTConfig(**VIT))
     save("vit", vit, plain, lambda model, x: model.vit(x).last_hidden_state[:, 0])
     resnet = t.ResNetModel(t.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1]))
@@ -129,5 +132,33 @@ def test_a_repositorys_code_runs_only_with_the_flag(models, tmp_path, monkeypatc
 
 def test_a_missing_extra_gives_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(InputError, match=r'pip install "wsimil\[transformers\]"'):
+    monkeypatch.setattr(sys, "executable", "/my lab/python")
+    with pytest.raises(InputError, match=r'"/my lab/python" -m pip install "transformers>=5"$'):
         load_encoder("phikon", None, None)
+
+
+def with_outdated_code(folder, name):
+    """Make a folder name code of its own, which imports what transformers 5 has removed."""
+    (folder / "own.py").write_text("import transformers.onnx\n")
+    config = json.loads((folder / "config.json").read_text())
+    own = {"model_type": "dinov2", "auto_map": {"AutoModel": f"own.{name}"}}
+    (folder / "config.json").write_text(json.dumps(config | own))
+    return str(folder / "model.safetensors")
+
+
+def test_hibou_loads_without_its_own_code(models, tmp_path):
+    saved, expected = models["registers"]
+    folder = shutil.copytree(saved, tmp_path / "hibou")
+    weights = with_outdated_code(folder, "Dinov2ModelWithRegisters")
+    for source in (("hibou-b", weights), ("hibou-l", weights), (str(folder), None)):
+        spec = load_encoder(*source, None)[1]
+        assert spec.code is None and worst_cosine(spec, expected) > 0.9999
+
+
+def test_code_that_cannot_be_imported_is_not_blamed_on_access(models, tmp_path, monkeypatch):
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    weights = with_outdated_code(shutil.copytree(models["dinov2"][0], tmp_path / "model"), "Own")
+    with pytest.raises(InputError, match=r"transformers\.onnx.*needs a library") as refusal:
+        load_encoder("phikon", weights, None, trusted=True)
+    assert "gated" not in str(refusal.value)

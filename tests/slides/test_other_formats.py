@@ -157,7 +157,7 @@ def test_only_a_zarr_with_an_image_is_a_slide(store, tmp_path):
 
 def test_a_missing_extra_gives_its_install_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "fastslide", None)
-    with pytest.raises(SlideError, match=r'pip install "wsimil\[czi\]"'):
+    with pytest.raises(SlideError, match='-m pip install "fastslide>='):
         open_slide(write_czi(tmp_path / "a.czi", tissue(64, 64)))
 
 

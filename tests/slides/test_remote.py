@@ -177,7 +177,7 @@ def test_a_bucket_with_slides_of_one_file_and_of_many(bucket, slides, temporary)
 def test_a_missing_extra_stops_the_run_with_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "s3fs", None)
     monkeypatch.delitem(sys.modules["fsspec.registry"]._registry, "s3", raising=False)
-    with pytest.raises(InputError, match=r'pip install "wsimil\[s3\]"'):
+    with pytest.raises(InputError, match='-m pip install "s3fs>='):
         find_slides("s3://bucket/a.svs")
 
 

@@ -63,7 +63,7 @@ def load_encoder(
     """Return an encoder in float32 on the CPU, and its identity.
 
     Code that is not ours runs only if `trusted`. An encoder that is to be `like` a stored one
-    prepares tiles as that did, even if its preset has been corrected since.
+    prepares tiles as that did, even if a new one would not.
     """
     network = _load_network(source, weights, stage, trusted=trusted)
     preset = network.preset

@@ -32,7 +32,9 @@ def cannot_load(
     source: str, error: Exception, preset: Preset | None, remedy: str = ""
 ) -> InputError:
     """Return the error for weights that a library has failed to fetch or read."""
-    if preset and preset.repository:
+    if isinstance(error, ImportError):
+        remedy = "Its code needs a library that is missing here, or another version of one."
+    elif preset and preset.repository:
         remedy = (
             f"They may be gated, under {preset.licence}: ask for access to {preset.repository} "
             "on Hugging Face and run `hf auth login`, or give the file with --weights."

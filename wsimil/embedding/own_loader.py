@@ -5,16 +5,17 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from wsimil.embedding.checkpoints import load_file
 from wsimil.embedding.network import Network, cannot_load
 from wsimil.embedding.presets import Preset
 from wsimil.embedding.weights import (
     Mismatch,
-    load_file,
     recording_mismatch,
     refuse_mismatch,
     weights_digest,
 )
 from wsimil.errors import InputError
+from wsimil.extras import install_command
 from wsimil.user_code import import_reference
 
 _CONTRACT = (
@@ -72,7 +73,7 @@ def load_conch(preset: Preset, weights: str | None) -> Network:
     except ImportError as error:
         raise InputError(
             f"conch needs its authors' package, which cannot be imported ({error}). "
-            "Install it with: pip install git+https://github.com/mahmoodlab/CONCH.git"
+            f"Install it with: {install_command('git+https://github.com/mahmoodlab/CONCH.git')}"
         ) from None
     try:
         with recording_mismatch() as mismatch:

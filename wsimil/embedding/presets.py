@@ -3,12 +3,16 @@
 docs/encoders.md says what each row was checked against. This module does not import torch.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from wsimil.errors import InputError
 from wsimil.recipe import EncoderSpec
 from wsimil.settings import Tiling
 
+HIBOU = "Dinov2ModelWithRegisters"
+"""The class that Hibou's repositories define."""
 _SAME_SIZE = 1.1
 
 
@@ -38,6 +42,13 @@ class Preset:
     trained_px: int = 224
     """The edge of those tiles, before any resizing."""
 
+    def suits(self, tiling: Tiling) -> bool:
+        """Say whether tiles cover as much tissue as those that it was trained on, if known."""
+        if not self.trained_mpp:
+            return True
+        least, most = (self.trained_px * mpp for mpp in self.trained_mpp)
+        return least / _SAME_SIZE <= tiling.tile_px * tiling.mpp <= most * _SAME_SIZE
+
 
 _VIT = {"img_size": 224, "init_values": 1e-5}
 _SWIGLU = {**_VIT, "mlp_layer": "SwiGLUPacked", "act_layer": "SiLU"}
@@ -59,9 +70,14 @@ def _h_optimus(repository: str, licence: str) -> Preset:
     )
 
 
-def _with_processor(repository: str, licence: str) -> Preset:
+def _with_processor(repository: str, licence: str, architecture: str = "") -> Preset:
     return Preset(
-        "", licence, repository, library="transformers", uses_processor=True, trained_mpp=_20X
+        architecture,
+        licence,
+        repository,
+        library="transformers",
+        uses_processor=True,
+        trained_mpp=_20X,
     )
 
 
@@ -116,8 +132,8 @@ PRESETS = {
     ),
     "phikon": _with_processor("owkin/phikon", "Owkin's non-commercial licence"),
     "phikon-v2": _with_processor("owkin/phikon-v2", "Owkin's non-commercial licence"),
-    "hibou-b": _with_processor("histai/hibou-b", "Apache-2.0"),
-    "hibou-l": _with_processor("histai/hibou-L", "Apache-2.0"),
+    "hibou-b": _with_processor("histai/hibou-b", "Apache-2.0", HIBOU),
+    "hibou-l": _with_processor("histai/hibou-L", "Apache-2.0", HIBOU),
     "midnight": Preset(
         "",
         "MIT",
@@ -148,15 +164,31 @@ def find_preset(source: str) -> Preset | None:
     return PRESETS.get(name) or by_repository.get(name)
 
 
+def trained_tiling(sources: Iterable[str]) -> Tiling:
+    """Return the default tiling or, if that does not suit some presets, the one that does."""
+    presets = {source: preset for source in sources if (preset := find_preset(source))}
+    own = {
+        source: Tiling(mpp=preset.trained_mpp[0], tile_px=preset.trained_px)
+        for source, preset in presets.items()
+        if preset.trained_mpp and preset.trained_mpp[0] == preset.trained_mpp[1]
+    }
+    for tiling in (Tiling(), *own.values()):
+        if all(preset.suits(tiling) for preset in presets.values()):
+            return tiling
+    sizes = ", ".join(f"{source} on {t.tile_px * t.mpp:g} µm" for source, t in own.items())
+    raise InputError(
+        f"These encoders were trained on tiles of different sizes ({sizes}), and a store has one. "
+        "Give each its own store, or choose a size for all with --mpp and --tile-px."
+    )
+
+
 def tiling_warning(encoder: EncoderSpec, tiling: Tiling) -> str | None:
     """Say if tiles cover more or less tissue than those that the encoder was trained on."""
     preset = find_preset(encoder.source or "")
-    if not (preset and preset.trained_mpp):
+    if not (preset and preset.trained_mpp) or preset.suits(tiling):
         return None
     tile_um = tiling.tile_px * tiling.mpp
     least, most = (preset.trained_px * mpp for mpp in preset.trained_mpp)
-    if least / _SAME_SIZE <= tile_um <= most * _SAME_SIZE:
-        return None
     trained = f"{least:g}" if least == most else f"{least:g} to {most:g}"
     nearest = preset.trained_mpp[tile_um > most]
     return (

@@ -7,15 +7,26 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from wsimil.embedding.presets import find_preset
+from wsimil.embedding.presets import find_preset, trained_tiling
 from wsimil.errors import InputError
 from wsimil.files import digest, write_text
-from wsimil.recipe import EncoderSpec, Recipe, TrustedEncoder
-from wsimil.settings import DEFAULT_ENCODER, Encoding, LocalEncoder, Settings, Trust, Weights
+from wsimil.recipe import EncoderSpec, Recipe, TrustedEncoder, describe_tiling
+from wsimil.settings import (
+    DEFAULT_ENCODER,
+    Encoding,
+    LocalEncoder,
+    Settings,
+    Tiling,
+    Trust,
+    Weights,
+)
 from wsimil.store.store import Store
 from wsimil.user_code import is_reference, require_trust
 
 log = logging.getLogger(__name__)
+
+_SPEC_RULES = 2
+"""Raise it when the same source would get another spec, so that cached ones are not used."""
 
 
 def cache_folder() -> Path:
@@ -45,7 +56,7 @@ def identify(
         local += sorted(file for file in Path(source).iterdir() if file.is_file())
     stats = [(file, file.stat().st_size, file.stat().st_ctime_ns) for file in local]
     presets = repr(find_preset(source)), like and like.name
-    key = digest(source, stats, stage, presets, version("timm"), version("wsimil"))
+    key = digest(_SPEC_RULES, source, stats, stage, presets, version("timm"), version("wsimil"))
     path = cache_folder() / "specs" / f"{key}.json"
     if not refresh:
         with suppress(OSError, ValueError):
@@ -85,15 +96,25 @@ def choose_encoders(chosen: Settings, out: Path | None) -> list[EncoderSpec]:
     encoding, weights = chosen[Encoding], chosen[Weights].weights
     if weights and len(encoding.encoder) > 1:
         raise InputError("--weights fits one encoder. Give the others as folders, or run twice.")
-    stored = _stored_encoders(out) if out else {}
+    stored = stored_encoders(out) if out else {}
     is_chosen = encoding.given() or weights
     specs = [
         _from_store(stored[source], chosen)
         if source in stored
-        else _as_stored(identify_typed(source, chosen, refresh=out is None), stored)
+        else as_stored(identify_typed(source, chosen, refresh=out is None), stored)
         for source in (encoding.encoder if is_chosen else list(stored)) or [DEFAULT_ENCODER]
     ]
     return list({spec.name: spec for spec in specs}.values())
+
+
+def with_trained_tiling(chosen: Settings, store: Path | None) -> Settings:
+    """Give a new store the tiles that its presets were trained on, unless the user chose some."""
+    if chosen[Tiling].given() or (store and Store.exists(store)):
+        return chosen
+    tiling = trained_tiling(chosen[Encoding].encoder)
+    if tiling.given():
+        log.info("The encoder was trained on %s, so those are used.", describe_tiling(tiling))
+    return chosen.with_defaults(tiling.given())
 
 
 def _from_store(spec: EncoderSpec, chosen: Settings) -> EncoderSpec:
@@ -103,14 +124,14 @@ def _from_store(spec: EncoderSpec, chosen: Settings) -> EncoderSpec:
     return permitted(spec, chosen)
 
 
-def _as_stored(found: EncoderSpec, stored: dict[str, EncoderSpec]) -> EncoderSpec:
-    """Go on with a store's features of these weights, if their preset has been corrected since."""
+def as_stored(found: EncoderSpec, stored: dict[str, EncoderSpec]) -> EncoderSpec:
+    """Go on with a store's features of these weights, if those were resized otherwise."""
     if found.name in stored:
         if problem := stored[found.name].changed_code(found):
             raise InputError(problem)
         return found
     same = ("digest", "stage", "input_px", "mean", "std")
-    for old in stored.values() if find_preset(found.source or "") else ():
+    for old in stored.values() if found.interpolation and not found.code else ():
         if not old.interpolation and all(getattr(old, k) == getattr(found, k) for k in same):
             log.warning(
                 "This store has %s with bilinear resizing, and goes on with that. "
@@ -133,7 +154,7 @@ def encoder_of(recipe: Recipe, chosen: Settings, out: Path) -> EncoderSpec:
         )
     if spec.code:
         require_trust(spec.code, needed_by="This model's encoder", trusted=trusted)
-    elif not weights and spec.name in _stored_encoders(out):
+    elif not weights and spec.name in stored_encoders(out):
         return spec
     weights = weights or (Path(spec.weights) if spec.weights else None)
     if not (source := spec.source or next(iter(chosen[LocalEncoder].encoder), None)):
@@ -149,5 +170,6 @@ def encoder_of(recipe: Recipe, chosen: Settings, out: Path) -> EncoderSpec:
     return found
 
 
-def _stored_encoders(out: Path) -> dict[str, EncoderSpec]:
+def stored_encoders(out: Path) -> dict[str, EncoderSpec]:
+    """Return the encoders of the store `out`, if there is one."""
     return Store(out).encoders() if Store.exists(out) else {}

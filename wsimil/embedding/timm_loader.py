@@ -11,6 +11,7 @@ from timm.layers import SwiGLUPacked
 from timm.models._features import FeatureGetterNet
 from torch import Tensor
 
+from wsimil.embedding.checkpoints import load_file
 from wsimil.embedding.hub import create_from_cache_first
 from wsimil.embedding.network import Network, cannot_load
 from wsimil.embedding.presets import PRESETS, Preset, find_preset
@@ -18,7 +19,6 @@ from wsimil.embedding.weights import (
     Mismatch,
     is_classifier,
     is_cut_off,
-    load_file,
     recording_mismatch,
     refuse_mismatch,
     weights_digest,
@@ -80,6 +80,7 @@ def load_timm(source: str, weights: str | None, stage: int | None) -> Network:
         mean=tuple(config["mean"]),
         std=tuple(config["std"]),
         input_px=config["input_size"][-1],
+        interpolation="bicubic" if config.get("interpolation") == "bicubic" else "bilinear",
     )
     architecture, module = preset.architecture.partition(".")[0], model
     # ResNet-50's third stage is the field's baseline, from CLAM on.

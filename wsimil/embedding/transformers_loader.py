@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from wsimil.embedding.hub import cached_config
 from wsimil.embedding.network import Network, cannot_load
 from wsimil.embedding.pixels import cropped, resized
-from wsimil.embedding.presets import Preset
+from wsimil.embedding.presets import HIBOU, Preset
 from wsimil.embedding.weights import Mismatch, refuse_mismatch, unordered_digest
 from wsimil.errors import InputError
 from wsimil.extras import import_extra
@@ -82,13 +82,20 @@ def _config(place: str) -> dict[str, Any]:
 def load_transformers(source: str, place: str, preset: Preset | None, *, trusted: bool) -> Network:
     """Load from `place`. Its own code runs only if `trusted`."""
     library = import_extra("transformers", extra="transformers", needed_by=source)
-    code = f"the Python code of {Path(place).name}" if "auto_map" in _config(place) else None
+    config = _config(place)
+    is_hibou = _is_hibou(config, preset)
+    code = (
+        f"the Python code of {Path(place).name}" if "auto_map" in config and not is_hibou else None
+    )
     if code:
         require_trust(code, needed_by=f"The encoder {source}", trusted=trusted)
     load = partial(_from_cache_first, place=place, trust_remote_code=bool(code))
     try:
         with _quiet(library):
-            model, keys = load(library.AutoModel, dtype=torch.float32, output_loading_info=True)
+            kind, options = (
+                _with_registers(library, config) if is_hibou else (library.AutoModel, {})
+            )
+            model, keys = load(kind, dtype=torch.float32, output_loading_info=True, **options)
             needs_processor = preset is None or preset.uses_processor
             processor = load(library.AutoImageProcessor) if needs_processor else None
     except Exception as error:  # the hub client, transformers and torch each have their own kinds
@@ -112,6 +119,19 @@ def load_transformers(source: str, place: str, preset: Preset | None, *, trusted
         code=code,
         variant=f"pooled={pooled}, patch tokens from {preset.patch_tokens_from}",
     )
+
+
+def _is_hibou(config: dict[str, Any], preset: Preset | None) -> bool:
+    own_class = str(config.get("auto_map", {}).get("AutoModel", "")).rpartition(".")[2]
+    return HIBOU in (own_class, preset and preset.architecture)
+
+
+def _with_registers(library: Any, config: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Hibou is a DINOv2 with registers. Its own code for that does not run in transformers 5."""
+    sizes = {
+        k: v for k, v in config.items() if k not in ("model_type", "auto_map", "architectures")
+    }
+    return library.Dinov2WithRegistersModel, {"config": library.Dinov2WithRegistersConfig(**sizes)}
 
 
 def _from_cache_first(kind: Any, *, place: str, **options: Any) -> Any:

@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from timm.models import load_state_dict
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_module_registration_hook
 
@@ -74,19 +73,6 @@ def is_cut_off(key: str, all_keys: list[str], kept_keys: Collection[str]) -> boo
             is_later_block = parts[depth].isdigit()
             return (siblings[-1] if is_later_block else siblings[0]) not in kept_keys
     return False
-
-
-def load_file(model: nn.Module, weights: str, source: str) -> Mismatch:
-    """Load the weights that fit, and return the keys that do not."""
-    try:
-        keys = model.load_state_dict(load_state_dict(weights), strict=False)
-    except Exception as error:  # timm, torch and safetensors each have their own kinds
-        cause = " ".join(str(error).split())[:200]
-        raise InputError(
-            f"{weights} cannot be loaded into {source} ({cause}). "
-            "Give a .safetensors file or a plain state dict of that network."
-        ) from error
-    return Mismatch(missing=keys.missing_keys, unexpected=keys.unexpected_keys)
 
 
 def refuse_mismatch(mismatch: Mismatch, source: str, weights: str | None) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from wsimil.embedding.specs import identify_typed
+from wsimil.embedding.specs import as_stored, identify_typed, stored_encoders
 from wsimil.errors import InputError, SlideError
 from wsimil.exchange.find import FeatureFile
 from wsimil.exchange.kinds import FeatureKind
@@ -41,7 +41,7 @@ class _Sample:
 
 
 def check_declaration(
-    kind: FeatureKind, slides: Sequence[tuple[FeatureFile, SlideHints]], chosen: Settings
+    kind: FeatureKind, slides: Sequence[tuple[FeatureFile, SlideHints]], chosen: Settings, out: Path
 ) -> FeatureKind:
     """Return the features' kind as declared, or refuse a declaration that does not hold."""
     source = chosen[Declaring].made_with
@@ -55,7 +55,7 @@ def check_declaration(
             f"Declare their size, such as --mpp {tile_um / tiling.tile_px:.2g} "
             f"--tile-px {tiling.tile_px}."
         )
-    encoder = identify_typed(source, chosen)
+    encoder = as_stored(identify_typed(source, chosen), stored_encoders(out))
     if encoder.width != kind.encoder.width:
         raise InputError(
             f"{source} gives {encoder.width} features for a tile, and these files have "

@@ -61,7 +61,7 @@ def import_features(
     kind, failed = choose_kind(files, name)
     if chosen[Declaring].made_with:
         usable = [(files[s], hints[s]) for s in sources if s not in failed]
-        kind = check_declaration(kind, usable, chosen)
+        kind = check_declaration(kind, usable, chosen, Path(out))
     store, encoder = prepare_store(Path(out), kind)
     store.work_log.record_request(files, [encoder.name])
     copy = partial(import_slide, store, encoder=encoder, replace=chosen[Replacing].replace)
