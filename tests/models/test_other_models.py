@@ -5,10 +5,12 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from wsimil.models import Ensemble, Member, transmil
+from wsimil.models import Ensemble, GatedAttNet, Member, transmil
 from wsimil.models.clam import ClamSB
 from wsimil.models.opaque import UserModule
 from wsimil.models.registry import built_in_models, make_model
+from wsimil.settings import Architecture
+from wsimil.training.candidates import candidates
 
 OTHERS = ["clam-sb", "transmil", "linear"]
 
@@ -36,10 +38,14 @@ def test_padding_changes_nothing(name):
     assert_close(padded, torch.cat([model(bags[:1]), model(bags[1:, :4])]))
 
 
-@pytest.mark.parametrize("classes", [2, 3])
-def test_clams_instance_loss_is_that_of_the_paper(classes):
+@pytest.mark.parametrize(
+    ("classes", "subtyping", "rejecting"),
+    [(2, None, []), (2, True, [0]), (3, None, [0, 2]), (3, False, [])],
+)
+def test_clams_instance_loss_is_that_of_the_paper(classes, subtyping, rejecting):
     torch.manual_seed(0)
-    model, bag = ClamSB(6, classes, widths=(8,), dropout=0), torch.randn(1, 30, 6)
+    chosen = Architecture(model="clam", widths=8, dropout=0, subtyping=subtyping)
+    model, bag = candidates(chosen)["clam-sb"].make(6, classes), torch.randn(1, 30, 6)
     h = model.instances(bag)[0][0]
     ranked = model.clusters(h[model.poolings[0].scores(h)[:, 0].argsort()])
 
@@ -47,9 +53,28 @@ def test_clams_instance_loss_is_that_of_the_paper(classes):
         return torch.logaddexp(margins, torch.ones(())).sub(margins).mean()
 
     own = svm(torch.cat([ranked[-8:, 1], -ranked[:8, 1]]))
-    instance = own if classes == 2 else (own + svm(-ranked[-8:, 0]) + svm(-ranked[-8:, 2])) / 3
+    instance = (own + sum(svm(-ranked[-8:, other]) for other in rejecting)) / (1 + len(rejecting))
     of_bag = -model(bag)[0, 1].log()
     assert_close(0.7 * model.loss(bag, torch.tensor([1]))[0], 0.7 * of_bag + 0.3 * instance)
+
+
+def test_clams_attention_has_biases_and_drops_out_in_both_branches():
+    torch.manual_seed(0)
+    attention = ClamSB(6, widths=(8,), attention_width=1, dropout=0.5).poolings[0]
+    h, (v, u, w) = torch.zeros(1, 4000, 8), (attention.v, attention.u, attention.w)
+    gated = w.weight * v.bias.tanh() * u.bias.sigmoid()
+    dropped = (attention.scores(h) - w.bias).flatten()
+    assert (dropped != 0).float().mean() == pytest.approx(0.5**2, abs=0.03)
+    assert_close(dropped[dropped != 0].mean(), 4 * gated[0, 0])
+    assert_close(attention.eval().scores(h)[0, :1], gated + w.bias)
+
+
+def test_clams_weights_from_before_the_biases_predict_as_they_did():
+    torch.manual_seed(0)
+    earlier, bag = GatedAttNet(6, widths=(8,), attention_width=4).eval(), torch.randn(1, 30, 6)
+    model = ClamSB(6, widths=(8,), attention_width=4).eval()
+    model.load_state_dict(earlier.state_dict() | model.clusters.state_dict(prefix="clusters."))
+    assert_close(model(bag), earlier(bag))
 
 
 def test_nystrom_attention_is_near_the_exact_one(monkeypatch):

@@ -148,7 +148,11 @@ class _QueryPooling(Pooling):
         raise NotImplementedError
 
     def summarise(self, h: Tensor, mask: Tensor | None = None) -> Summary:
-        scores = _plus_log_weights(self.scores(h), mask).mT
+        return self.summarise_scored(h, self.scores(h), mask)
+
+    def summarise_scored(self, h: Tensor, scores: Tensor, mask: Tensor | None) -> Summary:
+        """Summarise instances whose scores are known."""
+        scores = _plus_log_weights(scores, mask).mT
         return Summary(scores.softmax(2) @ h, scores.logsumexp(2, keepdim=True), _size(h, mask))
 
     def shares(self, h: Tensor, bag: Summary) -> Tensor:
@@ -162,11 +166,13 @@ class _QueryPooling(Pooling):
 class AttentionPooling(_QueryPooling):
     """a = softmax_k(tanh(H V) w) and z = aᵀH. Gated, it has tanh(H V) ⊙ sigmoid(H U)."""
 
-    def __init__(self, features: int, width: int = 64, *, gated: bool = False) -> None:
+    def __init__(
+        self, features: int, width: int = 64, *, gated: bool = False, bias: bool = False
+    ) -> None:
         super().__init__()
-        self.v = nn.Linear(features, width, bias=False)
-        self.u = nn.Linear(features, width, bias=False) if gated else None
-        self.w = nn.Linear(width, 1, bias=False)
+        self.v = nn.Linear(features, width, bias=bias)
+        self.u = nn.Linear(features, width, bias=bias) if gated else None
+        self.w = nn.Linear(width, 1, bias=bias)
 
     def scores(self, h: Tensor) -> Tensor:
         hidden = self.v(h).tanh()
