@@ -38,8 +38,8 @@ class _Resolution(TypedDict, total=False):
 class _Labelling(TypedDict, total=False):
     label_column: str | Sequence[str] | None
     """Column of labels. Repeat it for one model each. Default: found by its name."""
-    time_column: str | None
-    """Column of survival times."""
+    time_column: str | Sequence[str] | None
+    """Column of survival times. Repeat it if events and follow-up have one each."""
     event_column: str | None
     """Column in which 1 is an event and 0 is censored."""
     censored_column: str | None
@@ -76,8 +76,8 @@ class _Splitting(TypedDict, total=False):
     """Column that gives folds, or train, val and test."""
     splits: PathLike | Sequence[PathLike] | None
     """CLAM split file, or a folder of them. Repeatable."""
-    group_by: Literal["patient", "site"] | None
-    """The unit that is never split between training and test."""
+    group_by: Literal["auto", "patient", "site"] | None
+    """The unit that is never split between training and test. auto: site where it predicts the label and there are enough sites, else patient."""
     bag: Literal["slide", "patient"] | None
     """Make one bag of each slide, or of all slides of a patient, as survival does."""
     inner_folds: int | None

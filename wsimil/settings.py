@@ -230,7 +230,9 @@ class Labelling(Group):
     label_column: Names = _setting(
         (), "Column of labels. Repeat it for one model each. Default: found by its name."
     )
-    time_column: str | None = _setting(None, "Column of survival times.")
+    time_column: Names = _setting(
+        (), "Column of survival times. Repeat it if events and follow-up have one each."
+    )
     event_column: str | None = _setting(None, "Column in which 1 is an event and 0 is censored.")
     censored_column: str | None = _setting(None, "Column in which 1 is censored and 0 is an event.")
     slide_column: str | None = _setting(None, "Column of slide ids. Default: found by its name.")
@@ -284,8 +286,10 @@ class Splitting(Group):
     folds: int = _setting(5, "Number of cross-validation folds.", ge=2, le=100)
     fold_column: str | None = _setting(None, "Column that gives folds, or train, val and test.")
     splits: Paths = _setting((), "CLAM split file, or a folder of them. Repeatable.")
-    group_by: Annotated[Literal["patient", "site"], _ANY_CASE] = _setting(
-        "patient", "The unit that is never split between training and test."
+    group_by: Annotated[Literal["auto", "patient", "site"], _ANY_CASE] = _setting(
+        "auto",
+        "The unit that is never split between training and test. auto: site where it predicts "
+        "the label and there are enough sites, else patient.",
     )
     bag: Annotated[Literal["slide", "patient"], _ANY_CASE] = _setting(
         "slide", "Make one bag of each slide, or of all slides of a patient, as survival does."

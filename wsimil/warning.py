@@ -27,7 +27,7 @@ class WarningKind(StrEnum):
     # About the model
     NOTHING_LEARNED = auto()
     BASELINE_IS_BETTER = auto()
-    INTERVAL_TOO_NARROW = auto()
+    INTERVAL_TOO_NARROW = auto()  # only in reports of formats 1 and 2
     TILES_SAMPLED = auto()
     COLOUR_SENSITIVE = auto()
     THRESHOLD_SHIFTED = auto()

@@ -49,7 +49,7 @@ def test_what_is_left_over_is_listed_and_nothing_is_guessed(tmp_path):
     rows = [("a", "Tumor"), ("b", " tumor "), ("c", ""), ("gone", "x"), ("t", "x"), ("d", "Tumor")]
     cohort = load(tmp_path, rows, [*"abcd", "extra", *twins])
     assert labels(cohort) == dict.fromkeys("abd", "Tumor")
-    assert "differ only in case" in cohort.notes[-1]
+    assert "spellings are one label" in cohort.notes[-1]
     said = " ".join(cohort.left_over)
     for words in ("no slide (1): gone", "several slides", "table (3): extra", "label (1): c"):
         assert words in said

@@ -33,6 +33,10 @@ def labels(cohort):
         (["12,5", "1,250", " 3 "], ["12.5", "1.25", "3"]),
         (["1.250", "−2", "1e3"], ["1.25", "-2", "1000"]),
         (["NA", "", "0"], ["", "", "0"]),
+        (["3,359.5", "1,250", "2.125"], ["3359.5", "1250", "2.125"]),
+        (["3.359,5", "1.250", "2,125"], ["3359.5", "1250", "2.125"]),
+        (["1,234,567", "-1,250", "7"], ["1234567", "-1250", "7"]),
+        (["3\u202f359,5", "3'359", "12"], ["3359.5", "3359", "12"]),
     ],
 )
 def test_numbers_are_read_with_either_decimal_mark(read, cells, expected):
@@ -41,7 +45,15 @@ def test_numbers_are_read_with_either_decimal_mark(read, cells, expected):
 
 @pytest.mark.parametrize(
     "cells",
-    [["1", ">10"], ["1", "5 %"], ["1", "inf"], ["3", "1,250"], ["2.5", "1,250"], ["2,5", "1.250"]],
+    [
+        ["1", ">10"],
+        ["1", "5 %"],
+        ["1", "inf"],
+        ["3", "1,250"],
+        ["2.5", "1,250"],
+        ["2,5", "1.250"],
+        ["1", "1,23.5"],
+    ],
 )
 def test_what_is_no_number_or_could_be_two_is_refused_by_row(read, cells):
     with pytest.raises(InputError, match=rf"l\.csv: column 'label' \(row 3: '{cells[1]}'\)"):

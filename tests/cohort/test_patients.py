@@ -46,11 +46,58 @@ def test_a_placeholder_is_not_a_patient(tmp_path, placeholder):
     assert "8 slides have no patient id" in leakage
 
 
-@pytest.mark.parametrize("ids", [("007", "7"), ("P-01", "P1"), ("1,000", "1000")])
-def test_ids_that_may_be_one_patient_are_pointed_out(tmp_path, ids):
+@pytest.mark.parametrize(
+    "ids",
+    [
+        ("007", "7"),
+        ("H-001", "H1"),
+        ("1,000", "1000"),
+        ("12-345", "12345"),
+        ("AB-C 1", "abc_01"),
+        ("Muller 3", "Müller 3"),
+    ],
+)
+def test_ids_that_may_be_one_patient_are_one_group(tmp_path, ids):
     cohort = load(tmp_path, ids)
     assert column(cohort) == list(ids)
+    assert column(cohort, "group") == [ids[0]] * 2
     assert f"'{ids[0]}' and '{ids[1]}'" in cohort.warnings[0].message
+
+
+@pytest.mark.parametrize("ids", [("1-23", "12-3"), ("A1", "B1"), ("P1", "P10"), ("1", "-1")])
+def test_other_ids_stay_apart(tmp_path, ids):
+    assert column(load(tmp_path, ids), "group") == list(ids)
+
+
+@pytest.mark.parametrize(
+    ("forms", "as_patients"),
+    [
+        (("tcga_a1_{:04}_01z", "TCGA-A1-{:04}-01A-01-TS1.abc"), True),
+        (("C3L-{:05}-21", "C3L-{:05}-22"), True),
+        (("P{}-A", "P{}-B2"), True),
+        (("patient_{:03}_node_0", "patient_{:03}_node_1"), False),
+        (("S21-{}-A1-HE", "S21-{}-B1-HE"), False),
+        (("case{}", "case{} (rescan)"), False),
+    ],
+)
+def test_the_samples_of_one_case_are_one_group(tmp_path, forms, as_patients):
+    names = [form.format(n) for n in range(12) for form in forms]
+    cohort = load(tmp_path, names) if as_patients else load(tmp_path, [""] * 24, names)
+    groups = [cohort.entries[slide].group for slide in (SLIDES if as_patients else names)]
+    assert groups[::2] == groups[1::2]
+    assert len(set(groups)) == 12
+
+
+def test_slides_that_are_numbered_within_a_few_sites_stay_apart(tmp_path):
+    names = [f"site{n // 6}_{n % 6}" for n in range(24)]
+    assert len(set(column(load(tmp_path, [""] * 24, names), "group"))) == 24
+
+
+def test_given_folds_that_divide_a_group_are_refused(tmp_path):
+    patients = ["H-001", *(f"p{n}" for n in range(22)), "H1"]
+    cohort = load(tmp_path, patients, fold_column="fold", fold=[n // 8 for n in range(24)])
+    with pytest.raises(InputError, match=r"may be one patient.*H1 and H-001"):
+        split(cohort, Splitting(fold_column="fold"), ())
 
 
 def test_an_id_that_a_spreadsheet_rounded_is_refused(tmp_path):
@@ -62,10 +109,12 @@ def test_a_slide_without_a_patient_does_not_join_the_patient_of_its_name(tmp_pat
     assert len(set(column(load(tmp_path, ["", "1"], slides=["1", "2"])))) == 2
 
 
-def test_tcga_barcodes_fill_gaps_and_expose_a_divided_patient(tmp_path):
+def test_tcga_barcodes_give_the_patient_and_the_site(tmp_path):
     slides = ["TCGA-AA-0001-01Z-DX1", "TCGA-AA-0001-01Z-DX2"]
     assert column(load(tmp_path, ["p", "NA"], slides)) == ["p", "p"]
-    assert "TCGA-AA-0001" in load(tmp_path, slides, slides).warnings[0].message
+    assert column(load(tmp_path, slides, slides)) == ["TCGA-AA-0001"] * 2
+    assert column(load(tmp_path, ["p", "q"], slides), "group") == ["p", "p"]
+    assert column(load(tmp_path, ["p", "q"], slides), "site") == ["TCGA-AA"] * 2
 
 
 def test_merged_cells_hold_for_all_their_rows(tmp_path):

@@ -41,8 +41,8 @@ def test_every_id_that_is_left_out_is_named_with_its_cause(tmp_path):
 
 
 def test_a_part_that_matches_nothing_is_refused_with_its_ids(tmp_path):
-    with pytest.raises(InputError, match=r"no labelled slide to test on.*name a patient.*p6, p7"):
-        plan_of(tmp_path, ["p6", "p7"])
+    with pytest.raises(InputError, match=r"no labelled slide to test on.*no slide.*q6, q7"):
+        plan_of(tmp_path, ["q6", "q7"])
 
 
 def test_a_boolean_split_may_have_an_index_and_ones_and_zeros(tmp_path):

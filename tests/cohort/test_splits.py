@@ -15,7 +15,14 @@ from wsimil.targets.classes import Classes
 
 def case_of(name, patient, label, site=""):
     return Case(
-        id=name, slides=(name,), patient=patient, label=label, stratum=label, site=site, fold=""
+        id=name,
+        slides=(name,),
+        patient=patient,
+        group=patient,
+        label=label,
+        stratum=label,
+        site=site,
+        fold="",
     )
 
 

@@ -13,7 +13,12 @@ def scored(labels, values, patients=None):
     return Scored(
         ids=ids,
         patients=ids if patients is None else patients,
+        groups=ids if patients is None else patients,
         sites=blank,
+        new_site=np.zeros(len(labels), bool),
+        called=np.ones(len(labels), bool),
+        usual=np.ones(len(labels), bool),
+        blocks=blank,
         folds=blank,
         labels=labels,
         values=values,

@@ -42,12 +42,11 @@ def test_one_class_gives_no_auc():
     assert estimate(TWO, scored(np.ones(5, int), np.tile([0.2, 0.8], (5, 1))))["auc"] is None
 
 
-def test_a_fold_that_gives_every_slide_one_probability_is_named():
-    y, folds = np.arange(12) % 2, np.repeat(["0", "1"], 6)
-    p = 0.5 + (y - 0.5) * np.repeat([0.8, 0.001], 6)
-    found = replace(scored(y, np.stack([1 - p, p], 1)), folds=folds)
-    warnings = TWO.warnings(found, estimate(TWO, found))
-    assert any("about one probability (1): 1." in each.message for each in warnings)
+def test_a_withheld_call_counts_in_the_auc_and_in_no_proportion():
+    y, p = np.array([0, 0, 1, 1, 1]), np.array([0.1, 0.7, 0.9, 0.4, 0.3])
+    found = estimate(TWO, replace(scored(y, np.stack([1 - p, p], 1)), called=p != 0.3))
+    assert found["auc"].value == pytest.approx(4 / 6)
+    assert found["sensitivity"].value == 1 / 2
 
 
 def test_the_calibration_error_of_a_worked_case():

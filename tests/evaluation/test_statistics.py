@@ -44,7 +44,9 @@ def test_survival_figures_agree_with_scikit_survival(seed):
     )
     harrell = survival_metrics.concordance_index_censored(event, time, risk)[0]
     assert found["c_index"].value == pytest.approx(harrell)
-    uno = survival_metrics.concordance_index_ipcw(theirs, theirs, risk, tau=time.max())[0]
+    uno = survival_metrics.concordance_index_ipcw(theirs, theirs, risk, tau=np.quantile(time, 0.9))[
+        0
+    ]
     assert found["uno_c_index"].value == pytest.approx(uno)
     times = list(map(float, details.auc_by_time))
     aucs = survival_metrics.cumulative_dynamic_auc(theirs, theirs, risk, times)[0]

@@ -26,7 +26,14 @@ def test_colour_shifts_are_undone_unless_a_few_tiles_decide(marked_tiles, undone
         name, label = f"s{index}", index % 2
         np.save(tmp_path / "bags" / f"{name}.npy", bag)
         cases[index] = Case(
-            id=name, slides=(name,), patient=name, label=label, stratum=label, site="", fold=""
+            group=str(index),
+            id=name,
+            slides=(name,),
+            patient=name,
+            label=label,
+            stratum=label,
+            site="",
+            fold="",
         )
     store = Store(wsimil.import_features(tmp_path / "bags", out=tmp_path / "store").path)
     (encoder,), workspace = store.encoders(), Workspace(folder=tmp_path)

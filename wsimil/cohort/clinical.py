@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Collection
 
 from wsimil import limits
+from wsimil.cohort.label_cells import read_classes
 from wsimil.cohort.matching import folded
 from wsimil.cohort.numbers import is_number, read_numbers
-from wsimil.cohort.spelling import id_in, label_in
+from wsimil.cohort.spelling import id_in
 from wsimil.errors import InputError
 from wsimil.tables import Table
 
@@ -18,7 +19,9 @@ _MOST_CODES = 10
 """A column of no more values than this, such as 1, 2, 3 and 3b, may be categories."""
 
 
-def read_covariate(table: Table, name: str, labels: Collection[str]) -> dict[int, Covariate]:
+def read_covariate(
+    table: Table, name: str, labels: Collection[str], warnings: list[str]
+) -> dict[int, Covariate]:
     """Return a column's numbers or categories by row. `labels` are the headers of the label."""
     column = table.column("--covariates", name)
     assert column is not None
@@ -29,14 +32,18 @@ def read_covariate(table: Table, name: str, labels: Collection[str]) -> dict[int
     if 0 < numbers == len(cells) or (
         numbers > _MOSTLY * len(cells) and len(set(cells)) > _MOST_CODES
     ):
-        return dict(read_numbers(table, column))
-    return dict(read_categories(table, "--covariates", name))
+        read = read_numbers(table, column)
+        warnings += read.warnings
+        return dict(read.by_row)
+    return dict(read_categories(table, "--covariates", name, warnings))
 
 
-def read_categories(table: Table, flag: str, name: str) -> dict[int, str]:
+def read_categories(table: Table, flag: str, name: str, warnings: list[str]) -> dict[int, str]:
     """Return a column's values by row, without gaps. Each is spelt in its most common way."""
-    cells = table.cells(table.column(flag, name))
-    texts = {row: text for row, cell in cells.items() if (text := label_in(cell))}
+    column = table.column(flag, name)
+    assert column is not None
+    texts, codes = read_classes(table, column)
+    warnings += codes
     usual = {folded(text): text for text, _ in reversed(Counter(texts.values()).most_common())}
     if len(usual) > limits.CATEGORIES:
         raise InputError(

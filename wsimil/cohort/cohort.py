@@ -2,17 +2,25 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
+from wsimil.cohort.barcodes import barcode_site
+from wsimil.cohort.groups import joined
 from wsimil.cohort.labels import Entry, LabelRequest, read_labels
 from wsimil.cohort.matching import Matcher, folded
 from wsimil.cohort.patients import assign_patients
 from wsimil.cohort.positive_class import order_pair
+from wsimil.cohort.rows import (
+    merged,
+    normals_with_a_tumours_label,
+    one_spelling,
+    refuse_two_outcomes,
+)
 from wsimil.errors import InputError, counted, some, suggestion
 from wsimil.logs import log_warnings
 from wsimil.settings import Splitting
@@ -48,7 +56,9 @@ class Cohort:
     """All slides, whether or not the table knows them."""
     without_patient: list[str]
     """Slides whose patient is not known."""
-    patient_warnings: list[str]
+    label_warnings: list[str]
+    copies: tuple[tuple[str, ...], ...] = ()
+    """The slides that are copies of one scan, under different patients."""
 
     @property
     def labelled(self) -> dict[str, Entry]:
@@ -57,14 +67,41 @@ class Cohort:
     @property
     def warnings(self) -> list[WarningRecord]:
         """What could make any figure on this cohort misleading."""
-        messages = self.patient_warnings if self.has_patients else [_NO_PATIENTS]
+        messages = (
+            self.label_warnings if self.has_patients else [_NO_PATIENTS, *self.label_warnings]
+        )
         trained, used = (list(c.values()) for c in (self.request.remembered, self.label_columns))
         if trained and used and set(map(plain, trained)) != set(map(plain, used)):
             message = (
                 f"The model was trained on {some(trained)}, and is scored against {some(used)}."
             )
             messages = [*messages, message]
-        return [warning(WarningKind.LABELS, message) for message in messages]
+        found = [warning(WarningKind.LABELS, message) for message in messages]
+        if copies := [" = ".join(slides) for slides in self.copies]:
+            message = (
+                f"{counted('Copies of one scan, under different patients', copies)} They share a "
+                "fold, and count as one patient in the intervals. Check their ids and labels."
+            )
+            found.append(warning(WarningKind.DUPLICATE_SLIDE, message))
+        return found
+
+    def with_copies(self, copies: Iterable[Collection[str]]) -> Self:
+        """Put the patients who have copies of one scan into one group."""
+        known = ([slide for slide in slides if slide in self.entries] for slides in copies)
+        new = {tuple(sorted(own)) for own in known if len({self.entries[s].group for s in own}) > 1}
+        groups = joined(
+            (entry.group for entry in self.entries.values()),
+            ([self.entries[slide].group for slide in slides] for slides in new),
+        )
+        entries = {
+            s: replace(entry, group=groups[entry.group]) for s, entry in self.entries.items()
+        }
+        return replace(self, entries=entries, copies=(*self.copies, *sorted(new)))
+
+    def with_sites(self, sites: Mapping[str, str], note: str) -> Self:
+        """Give some slides other sites, and say why."""
+        entries = {s: replace(e, site=sites.get(s, e.site)) for s, e in self.entries.items()}
+        return replace(self, entries=entries, notes=[*self.notes, note])
 
     def log_reading(self) -> None:
         """Log how the table was read, and what is left over."""
@@ -95,6 +132,8 @@ class Case:
     id: str
     slides: tuple[str, ...]
     patient: str
+    group: str
+    """The first of the patients who may be the same person. A group is never divided."""
     label: Label
     stratum: int = 0
     """The group by which the folds are stratified, such as the case's class."""
@@ -107,7 +146,7 @@ def load_cohort(path: Path, slide_ids: Collection[str], request: LabelRequest) -
     table, labelling = read_labels(path, request), request.labelling
     entries, notes = table.entries, table.notes
     for field in ("label", "patient", "site", "fold"):
-        entries = _one_spelling(entries, field, notes)
+        entries = one_spelling(entries, field, notes)
     keep = {name_of(name, {e.label for e in entries}, "--classes") for name in labelling.classes}
     matcher, rows = Matcher(slide_ids), defaultdict(list)
     absent, ambiguous = [], []
@@ -126,7 +165,7 @@ def load_cohort(path: Path, slide_ids: Collection[str], request: LabelRequest) -
             f"slides are {some(sorted(slide_ids), 3)}. See --slide-column, or --slide-table if "
             f"the labels are for patients.{several}"
         )
-    matched = {slide_id: _agreed(path, slide_id, rows[slide_id]) for slide_id in sorted(rows)}
+    matched = {slide: merged(path, slide, rows[slide], request) for slide in sorted(rows)}
     other = [s for s, e in matched.items() if keep and e.label and e.label not in keep]
     kinds = {
         "Labelled ids that match no slide": absent,
@@ -137,10 +176,17 @@ def load_cohort(path: Path, slide_ids: Collection[str], request: LabelRequest) -
     }
     left_over = [counted(what, ids) for what, ids in kinds.items() if ids]
     patients = assign_patients({slide: entry.patient for slide, entry in matched.items()})
-    matched = {s: replace(entry, patient=patients.by_slide[s]) for s, entry in matched.items()}
-    matched |= {s: replace(matched[s], label="") for s in other}
+    for slide, patient in patients.by_slide.items():
+        matched[slide] = replace(matched[slide], patient=patient, group=patients.groups[patient])
+    if not any(entry.site for entry in matched.values()):
+        matched = _with_barcode_sites(matched, notes)
+    warnings = [*table.warnings, *patients.warnings]
+    if normal := [s for s in normals_with_a_tumours_label(matched, request) if s not in other]:
+        what = "Left out, since their barcodes say normal tissue and their labels are a tumour's"
+        warnings.append(f"{counted(what, normal)} To use them, give them a class of their own.")
+    matched |= {s: replace(matched[s], label="") for s in (*other, *normal)}
     if request.task == "survival":
-        _refuse_two_outcomes(path, matched.values())
+        refuse_two_outcomes(path, matched.values())
     return Cohort(
         entries=matched,
         request=request,
@@ -151,47 +197,15 @@ def load_cohort(path: Path, slide_ids: Collection[str], request: LabelRequest) -
         absent=absent,
         slide_ids=sorted(slide_ids),
         without_patient=patients.unknown,
-        patient_warnings=patients.warnings,
+        label_warnings=warnings,
     )
 
 
-def _refuse_two_outcomes(path: Path, entries: Iterable[Entry]) -> None:
-    first: dict[str, Entry] = {}
-    for entry in (entry for entry in entries if entry.label):
-        if (other := first.setdefault(entry.patient, entry)).label != entry.label:
-            raise InputError(
-                f"{path} gives patient {entry.patient} two outcomes: {other.label} (row "
-                f"{other.row}) and {entry.label} (row {entry.row}). Give all their slides the same."
-            )
-
-
-def _one_spelling(entries: list[Entry], field: str, notes: list[str]) -> list[Entry]:
-    spellings: dict[str, Counter[str]] = defaultdict(Counter)
-    for text, count in Counter(getattr(entry, field) for entry in entries).items():
-        spellings[folded(text)][text] = count
-    mixed = [seen for seen in spellings.values() if len(seen) > 1]
-    if not mixed:
-        return entries
-    listed = some(" = ".join(map(repr, seen)) for seen in mixed)
-    notes.append(f"These differ only in case, spaces or dashes, and are one {field}: {listed}.")
-    usual = {key: min(seen, key=lambda s: (-seen[s], s)) for key, seen in spellings.items()}
-    return [replace(e, **{field: usual[folded(getattr(e, field))]}) for e in entries]  # type: ignore[arg-type]
-
-
-def _agreed(path: Path, slide_id: str, entries: list[Entry]) -> Entry:
-    merged = entries[0]
-    if len(entries) == 1:
-        return merged
-    for field in ("label", "patient", "site", "fold", "covariates", "subgroups"):
-        filled = [entry for entry in entries if getattr(entry, field)]
-        if len({getattr(entry, field) for entry in filled}) > 1:
-            values = some(f"row {entry.row} says '{getattr(entry, field)}'" for entry in filled)
-            raise InputError(
-                f"{path} conflicts on the {field} of {slide_id}: {values}. Correct these rows."
-            )
-        if filled:
-            merged = replace(merged, **{field: getattr(filled[0], field)})
-    return merged
+def _with_barcode_sites(entries: dict[str, Entry], notes: list[str]) -> dict[str, Entry]:
+    sites = {s: barcode_site(s) or barcode_site(entry.patient) for s, entry in entries.items()}
+    if any(sites.values()):
+        notes.append("Sites are read from the TCGA barcodes.")
+    return {slide: replace(entry, site=sites[slide]) for slide, entry in entries.items()}
 
 
 def name_of(typed: str, classes: Iterable[str], flag: str) -> str:
@@ -245,6 +259,7 @@ def make_cases(entries: dict[str, Entry], target: Target, splitting: Splitting) 
                 id=name,
                 slides=tuple(slides),
                 patient=first.patient,
+                group=first.group,
                 label=target.read_label(first.label),
                 site=first.site,
                 fold=first.fold,

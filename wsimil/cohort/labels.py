@@ -1,20 +1,15 @@
 """Read a label table into one entry for each row that names a slide."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
 from wsimil.cohort.clinical import Covariate, read_categories, read_covariate
-from wsimil.cohort.label_cells import (
-    LABEL_NAMES,
-    SURVIVAL_NAMES,
-    label_column,
-    read_label_cells,
-    unknown_columns,
-)
+from wsimil.cohort.label_cells import LABEL_NAMES, label_column, read_label_cells, unknown_columns
 from wsimil.cohort.spelling import id_in, id_key, is_rounded, label_in
+from wsimil.cohort.survival_cells import SURVIVAL_NAMES, read_survival_cells
 from wsimil.errors import InputError, some
 from wsimil.settings import Endpoint, Labelling, Settings, Splitting, TaskName
 from wsimil.tables import Table, plain, read_table
@@ -35,7 +30,15 @@ _PATIENT = (
         for what in ("id", "no", "nr", "num", "number", "#", "code")
     ),
 )
+_PATIENT_IF_NO_OTHER = (
+    *("case_submitter_id", "patient_barcode", "patient_name", "mrn", "record_id", "usubjid"),
+    *("subjid", "donor", "animal_id", "mouse_id"),
+)
 _SITE = ("site", "site_id", "center", "centre", "hospital", "institution", "source_site")
+_SITE_IF_NO_OTHER = (
+    *("site_name", "site_code", "center_id", "centre_id", "hospital_id", "tissue_source_site"),
+    *("tss", "lab", "laboratory", "data_provider", "scanner"),
+)
 PARTS = ("train", "val", "test")
 
 
@@ -51,6 +54,8 @@ class Entry:
     fold: str
     covariates: tuple[Covariate, ...] = ()
     subgroups: tuple[str, ...] = ()
+    group: str = ""
+    """The first of the patients who may be the same person. The cohort fills it in."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,10 +83,10 @@ class LabelRequest:
     def expected_names(self) -> list[str]:
         """Return the names by which the header is recognised."""
         labelling = self.labelling
-        asked = [labelling.slide_column, labelling.patient_column, labelling.time_column]
+        asked = [labelling.slide_column, labelling.patient_column, *labelling.time_column]
         usual = SURVIVAL_NAMES if self.task == "survival" else (*LABEL_NAMES, "train_label")
         return [
-            *(*_SLIDE, *_SLIDE_IF_NO_OTHER, *_PATIENT, *_SITE, *usual),
+            *(*_SLIDE, *_SLIDE_IF_NO_OTHER, *_PATIENT, *_PATIENT_IF_NO_OTHER, *_SITE, *usual),
             *filter(None, [*asked, self.fold_column]),
             *(*labelling.label_column, *self.remembered.values()),
         ]
@@ -92,7 +97,8 @@ class LabelRequest:
         if given.keys() & {"event_column", "censored_column"}:
             given = {"event_column": None, "censored_column": None} | given
         present = {key: name for key, name in self.remembered.items() if plain(name) in header}
-        return Labelling.model_validate(present | given)
+        times = [name for key, name in present.items() if key.startswith("time_column")]
+        return Labelling.model_validate(present | {"time_column": times} | given)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,6 +108,7 @@ class LabelTable:
     entries: list[Entry]
     notes: list[str]
     """How it was read."""
+    warnings: list[str]
     label_columns: dict[str, str]
     """See `LabelCells.columns`."""
 
@@ -119,22 +126,29 @@ def read_labels(path: Path, request: LabelRequest) -> LabelTable:
         if request.covariates or request.labelling.subgroups:
             raise InputError(f"{path} has TransMIL's layout, with no covariates or subgroups.")
         note = f"To keep its split too, add --splits {path}."
-        return LabelTable(entries=_side_by_side(table), notes=[note], label_columns={})
+        return LabelTable(entries=_side_by_side(table), notes=[note], warnings=[], label_columns={})
     labelling = request.labelling_for(table)
-    patient = table.column("--patient-column", labelling.patient_column, _PATIENT)
+    patient = _patient_column(table, labelling.patient_column)
     slide = None if labelling.slide_table else _slide_column(table, labelling)
     if (ids := patient if slide is None else slide) is None:
         unknown = ["patient" if labelling.slide_table else "slide"]
         if request.task != "survival" and label_column(table, labelling) is None:
             unknown.append("label")
         raise unknown_columns(table, unknown)
-    labels = read_label_cells(table, labelling, request.task, predicting=bool(request.remembered))
-    site = table.column("--site-column", labelling.site_column, _SITE)
+    site = _first_column(
+        table, "--site-column", labelling.site_column, _SITE, *zip(_SITE_IF_NO_OTHER)
+    )
     fold = table.column("--fold-column", request.fold_column)
     slides, sites, folds = map(table.cells, (ids, site, fold))
     patients = _patient_ids(table, patient)
-    covariates = [read_covariate(table, c, labels.columns.values()) for c in request.covariates]
-    subgroups = [read_categories(table, "--subgroups", name) for name in labelling.subgroups]
+    if request.task == "survival":
+        whose = {row: patients[row] or slides[row] for row in table.rows}
+        labels = read_survival_cells(table, labelling, ids=whose, optional=bool(request.remembered))
+    else:
+        labels = read_label_cells(table, labelling, request.task)
+    headers, warnings = labels.columns.values(), list(labels.warnings)
+    covariates = [read_covariate(table, name, headers, warnings) for name in request.covariates]
+    subgroups = [read_categories(table, "--subgroups", n, warnings) for n in labelling.subgroups]
     entries = [
         Entry(
             row=row,
@@ -159,7 +173,7 @@ def read_labels(path: Path, request: LabelRequest) -> LabelTable:
         notes.append(f"Its column '{min(unused)}' is not used: see --fold-column.")
     if labelling.slide_table:
         entries = _join_slide_table(labelling.slide_table, entries, labelling, notes)
-    return LabelTable(entries=entries, notes=notes, label_columns=labels.columns)
+    return LabelTable(entries=entries, notes=notes, warnings=warnings, label_columns=labels.columns)
 
 
 def _patient_ids(table: Table, column: int | None) -> dict[int, str]:
@@ -175,11 +189,19 @@ def _patient_ids(table: Table, column: int | None) -> dict[int, str]:
 
 
 def _slide_column(table: Table, labelling: Labelling) -> int | None:
-    # A table with `slide_id` and `filename` means the first; lesser names count only without it.
-    for usual in (_SLIDE[:1], _SLIDE, _SLIDE_IF_NO_OTHER):
-        if (found := table.column("--slide-column", labelling.slide_column, usual)) is not None:
-            return found
-    return None
+    # A table with `slide_id` and `filename` means the first.
+    ranks = _SLIDE[:1], _SLIDE, _SLIDE_IF_NO_OTHER
+    return _first_column(table, "--slide-column", labelling.slide_column, *ranks)
+
+
+def _patient_column(table: Table, asked: str | None) -> int | None:
+    return _first_column(table, "--patient-column", asked, _PATIENT, *zip(_PATIENT_IF_NO_OTHER))
+
+
+def _first_column(table: Table, flag: str, asked: str | None, *ranks: Sequence[str]) -> int | None:
+    """Find a column. The names of a later rank count only without those of an earlier one."""
+    found = (table.column(flag, asked, usual) for usual in ranks)
+    return next((column for column in found if column is not None), None)
 
 
 def _side_by_side(table: Table) -> list[Entry]:
@@ -200,11 +222,13 @@ def _join_slide_table(
 ) -> list[Entry]:
     """Give each patient's entry to that patient's slides in a second table."""
     asked = filter(None, [labelling.slide_column, labelling.patient_column])
-    table = read_table(path, (*_SLIDE, *_SLIDE_IF_NO_OTHER, *_PATIENT, *asked))
+    table = read_table(
+        path, (*_SLIDE, *_SLIDE_IF_NO_OTHER, *_PATIENT, *_PATIENT_IF_NO_OTHER, *asked)
+    )
     is_shared = plain(labelling.patient_column or "") in map(plain, table.header)
     shared = labelling.patient_column if is_shared else None
     slide = _slide_column(table, labelling)
-    patient = table.column("--patient-column", shared, _PATIENT)
+    patient = _patient_column(table, shared)
     if slide is None or patient is None:
         raise InputError(
             f"{path} needs a column of slides and one of patients, such as FILENAME and PATIENT. "

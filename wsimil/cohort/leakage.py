@@ -21,3 +21,16 @@ def refuse_leaks(
                     f"{other}: {some(sorted(both))}. That would inflate the metrics. "
                     "Keep each on one side."
                 )
+        patients = {cases[index].group: cases[index].patient for index in parts[one]}
+        pairs = {
+            f"{patients[case.group]} and {case.patient}"
+            for case in (cases[index] for index in parts[other])
+            if case.group in patients
+        }
+        if pairs:
+            raise InputError(
+                f"Leakage check failed. Fold {fold} has ids in {one} and {other} that may be one "
+                "patient, by their spelling, their barcodes or a copied scan: "
+                f"{some(sorted(pairs))}. That would inflate the metrics. Keep each pair on one "
+                "side. If two people's ids only look alike, give them patient ids that do not."
+            )

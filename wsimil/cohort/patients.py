@@ -1,14 +1,13 @@
-"""Give every slide a patient, and say where a leak between folds cannot be ruled out."""
+"""Give every slide a patient, and the group of all patients who may be the same person."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from wsimil.cohort.spelling import id_key, lookalikes
+from wsimil.cohort.barcodes import barcode_patient
+from wsimil.cohort.groups import joined, links_by_name
+from wsimil.cohort.spelling import id_key, id_parts
 from wsimil.errors import counted
-
-_TCGA_PATIENT = re.compile(r"TCGA-\w\w-\w{4}(?=-)")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,6 +15,8 @@ class Patients:
     """Each slide's patient. A slide whose patient is not known is a patient by itself."""
 
     by_slide: dict[str, str]
+    groups: dict[str, str]
+    """For each patient, the first of those who may be the same person."""
     unknown: list[str]
     """The slides whose patient is not known."""
     notes: list[str]
@@ -24,22 +25,15 @@ class Patients:
 
 def assign_patients(from_table: Mapping[str, str]) -> Patients:
     """Complete the table's patients, by slide id. An empty one is not known."""
-    barcodes = {slide: found[0] for slide in from_table if (found := _TCGA_PATIENT.match(slide))}
-    ids_of_barcode: dict[str, set[str]] = defaultdict(set)
-    for slide, barcode in barcodes.items():
-        if from_table[slide]:
-            ids_of_barcode[barcode].add(from_table[slide])
-    from_barcodes = {
-        slide: min(ids_of_barcode.get(barcode, {barcode}))
-        for slide, barcode in barcodes.items()
-        if not from_table[slide]
-    }
-    by_slide = {**from_table, **from_barcodes}
+    by_slide = _with_barcodes(from_table)
+    notes = ["Patients are read from the barcodes."] if by_slide != from_table else []
+    links = links_by_name({slide: (slide, patient) for slide, patient in by_slide.items()})
     known = set(by_slide.values()) - {""}
     unknown = [slide for slide, patient in by_slide.items() if not patient]
     taken = set(map(id_key, known))
     for slide in unknown:
         by_slide[slide] = f"{slide} (no patient id)" if id_key(slide) in taken else slide
+    groups = joined(by_slide.values(), ([by_slide[slide] for slide in link] for link in links))
 
     warnings = []
     if known and unknown:
@@ -48,16 +42,33 @@ def assign_patients(from_table: Mapping[str, str]) -> Patients:
             "If they share a patient with another slide, metrics are inflated. Give every row "
             "its patient's id."
         )
-    if similar := lookalikes(known):
+    if alike := _listed(groups):
         warnings.append(
-            f"{counted('Patient ids that look alike, and count as different patients', similar)} "
-            "If they are the same patient, metrics are inflated. Spell each id one way."
+            f"{counted('Ids that may be one patient, by their spelling or barcodes', alike)} "
+            "They share a fold, and count as one in the intervals. To make them one patient in "
+            "the tables too, give them one patient id."
         )
-    if divided := sorted(barcode for barcode, ids in ids_of_barcode.items() if len(ids) > 1):
-        warnings.append(
-            f"{counted('TCGA patients whose slides have different patient ids', divided)} "
-            "They can be on both sides of a fold, and the result is then too good. Use the first "
-            "12 characters of the barcode as the patient id."
-        )
-    notes = ["Patients are read from the slides' TCGA barcodes."] if from_barcodes else []
-    return Patients(by_slide=by_slide, unknown=unknown, notes=notes, warnings=warnings)
+    return Patients(
+        by_slide=by_slide, groups=groups, unknown=unknown, notes=notes, warnings=warnings
+    )
+
+
+def _with_barcodes(from_table: Mapping[str, str]) -> dict[str, str]:
+    """Cut a sample's barcode down to its patient's, and fill gaps from the slides' barcodes."""
+    by_slide, ids_of_barcode = {}, defaultdict(set)
+    for slide, typed in from_table.items():
+        patient = barcode_patient(typed)
+        by_slide[slide] = patient if patient and id_parts(patient) != id_parts(typed) else typed
+        if typed:
+            ids_of_barcode[barcode_patient(slide)].add(by_slide[slide])
+    for slide, patient in by_slide.items():
+        if not patient and (barcode := barcode_patient(slide)):
+            by_slide[slide] = min(ids_of_barcode[barcode] or {barcode})
+    return by_slide
+
+
+def _listed(groups: Mapping[str, str]) -> list[str]:
+    members = defaultdict(list)
+    for patient, group in sorted(groups.items()):
+        members[group].append(repr(patient))
+    return [" and ".join(names) for names in members.values() if len(names) > 1]

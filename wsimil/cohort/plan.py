@@ -1,7 +1,9 @@
 """From a label table and the slides that exist to a target, cases and folds."""
 
 import logging
+from collections import Counter
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,21 +11,25 @@ from pathlib import Path
 from wsimil.cohort.cohort import Case, Cohort, labels_of, load_cohort, make_cases, order_classes
 from wsimil.cohort.labels import LabelRequest
 from wsimil.cohort.leakage import refuse_leaks
+from wsimil.cohort.matching import folded
 from wsimil.cohort.numbers import is_number
 from wsimil.cohort.positive_class import order_pair
-from wsimil.cohort.spelling import lookalikes
-from wsimil.cohort.split_files import match_splits
+from wsimil.cohort.sites import SITES_TO_COMPARE, can_compare_within_sites, site_predicts_label
+from wsimil.cohort.split_files import PART_NAMES, VAL_AS_TEST, GivenSplits, match_splits
 from wsimil.cohort.splits import Fold, make_folds
-from wsimil.errors import InputError, counted
+from wsimil.errors import InputError, some
 from wsimil.settings import Settings, Splitting
 from wsimil.targets.kinds import target_for
-from wsimil.targets.scored import Labels
+from wsimil.targets.scored import Labels, Scored, ScoredSlide
 from wsimil.targets.target import Target
 from wsimil.warning import WarningKind, WarningRecord, warning
 
 log = logging.getLogger(__name__)
 
 _MOST_NUMBERED_CLASSES = 10
+_LEAST_SITES = 5
+_LARGEST_SITE = 0.5
+"""Holding out a site with more of the cases than this would leave too few to train on."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +41,8 @@ class Plan:
     cases: list[Case]
     folds: list[Fold]
     splitting: Splitting
+    """As the user gave it. `grouped_by` says what `auto` has chosen."""
+    grouped_by: str
     warnings: list[WarningRecord]
     """About the labels and the folds, for the top of the report."""
 
@@ -58,7 +66,7 @@ class Plan:
             f"{len(self.folds)} folds (training, validation and test cases of {members} members "
             "compared). A patient who is tested in one fold trains in the others, which is no leak."
         )
-        if self.splitting.group_by == "site":
+        if self.grouped_by == "site":
             leakage += " No test site is used for training or validation in its fold."
         if unchecked := sum(case.slides[0] in unknown for case in self.cases):
             leakage += f" {unchecked} slides have no patient id, and could not be checked."
@@ -74,7 +82,7 @@ class Plan:
         for fold in self.folds:
             for train, val in fold.members:
                 parts = {"train": train, "val": val, "test": fold.test}
-                refuse_leaks(fold.name, parts, self.cases, self.splitting.group_by)
+                refuse_leaks(fold.name, parts, self.cases, self.grouped_by)
         return sum(len(fold.members) for fold in self.folds)
 
 
@@ -100,9 +108,9 @@ def split(cohort: Cohort, splitting: Splitting, lost: Collection[str]) -> Plan:
         raise InputError("No labelled slide can be used. `wsimil status` or `check` says why.")
     cases = make_cases(usable, target, splitting)
     given = match_splits(splitting.splits, cases, cohort.slide_ids)
-    warnings = [*_number_warnings(classes), *given.warnings, *_lookalike_warnings(cases, splitting)]
+    warnings = [*_number_warnings(classes), *given.warnings, *_untested_column(cases, splitting)]
     try:
-        folds = make_folds(cases, target, splitting, given)
+        grouped_by, folds = _grouped_folds(cases, target, splitting, given)
     except InputError as error:  # ids that were left out are often the cause
         raise InputError(" ".join([str(error), *warnings])) from None
     if len(classes) == 2 and not splitting.positive and not order_pair(classes)[1]:
@@ -118,8 +126,58 @@ def split(cohort: Cohort, splitting: Splitting, lost: Collection[str]) -> Plan:
         cases=cases,
         folds=folds,
         splitting=splitting,
+        grouped_by=grouped_by,
         warnings=[*(warning(WarningKind.LABELS, text) for text in warnings), *cohort.warnings],
     )
+
+
+def without_predictions(cases: Sequence[Case], target: Target) -> Scored:
+    """Return the cases' slides, in the form in which they will be scored."""
+    nothing = [1.0] * len(target.outputs)
+    return Scored.of(
+        ScoredSlide(
+            id=slide,
+            patient=case.patient,
+            group=case.group,
+            site=case.site,
+            fold="",
+            label=case.label,
+            values=nothing,
+            thresholds=nothing,
+        )
+        for case in cases
+        for slide in case.slides
+    )
+
+
+def _grouped_folds(
+    cases: Sequence[Case], target: Target, splitting: Splitting, given: GivenSplits
+) -> tuple[str, list[Fold]]:
+    """Return the folds, and whether they keep sites or only patients whole."""
+    if splitting.group_by == "site":
+        if lost := [case.id for case in cases if not case.site]:
+            raise InputError(f"--group-by site needs a site for {some(lost)}. See --site-column.")
+        return "site", make_folds(cases, target, splitting, given)
+    slides = without_predictions(cases, target)
+    is_dealt = not (splitting.splits or splitting.fold_column)
+    if not (is_dealt and splitting.group_by == "auto" and site_predicts_label(target, slides)):
+        return "patient", make_folds(cases, target, splitting, given)
+    sizes, within = Counter(case.site for case in cases), can_compare_within_sites(slides)
+    enough = len(sizes) >= (_LEAST_SITES if within else SITES_TO_COMPARE)
+    if enough and max(sizes.values()) <= _LARGEST_SITE * len(cases):
+        with suppress(InputError):  # as when a class comes from one site
+            return "site", make_folds(
+                cases, target, splitting.model_copy(update={"group_by": "site"})
+            )
+    if not within:
+        raise InputError(
+            f"The label cannot be told apart from the site: nearly all patients of each site "
+            f"({some(name or 'none given' for name in sizes)}) have one label, and there are too "
+            "few sites to hold some out. A model could score perfectly by stain or scanner alone. "
+            "Add patients with other labels from these sites. To train anyway, without a headline "
+            "figure, use --group-by patient."
+        )
+    return "patient", make_folds(cases, target, splitting, balance_sites=True)
 
 
 def _number_warnings(classes: Sequence[str]) -> list[str]:
@@ -131,14 +189,7 @@ def _number_warnings(classes: Sequence[str]) -> list[str]:
     ]
 
 
-def _lookalike_warnings(cases: Sequence[Case], splitting: Splitting) -> list[str]:
-    names = {
-        "Sites": [case.site for case in cases if splitting.group_by == "site"],
-        "Folds": [case.fold for case in cases if splitting.fold_column],
-    }
-    return [
-        f"{counted(f'{what} that look alike, and count as different ones', similar)} "
-        "If they are the same, spell them one way."
-        for what, spellings in names.items()
-        if (similar := lookalikes(spellings))
-    ]
+def _untested_column(cases: Sequence[Case], splitting: Splitting) -> list[str]:
+    parts = {PART_NAMES.get(folded(case.fold)) for case in cases}
+    is_untested = splitting.fold_column and parts == {"train", "val"}
+    return [f"Column '{splitting.fold_column}': {VAL_AS_TEST}"] if is_untested else []

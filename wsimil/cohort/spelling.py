@@ -1,14 +1,13 @@
 """Tell when two cells name the same patient, site or fold, and when a cell names nothing."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable
+import unicodedata
 
 from wsimil.cohort.matching import folded, whole_number
 
 _NO_VALUE = re.compile(
     r"|#?n[./ ]?a\.?|nan|null|<na>|\?+|#(ref!|value!|name\?|div/0!|num!|null!|nv)"
-    r"|\[(not available|not applicable|not evaluated|unknown)\]"
+    r"|\[(not available|not applicable|not evaluated|unknown|discrepancy)\]|'--"
 )
 # These can be classes ('-', 'none'), but they are nobody's id.
 _NO_ID = re.compile(
@@ -46,11 +45,8 @@ def is_rounded(cell: str) -> bool:
     return number is not None and len(number[2] or "") < int(number[3])
 
 
-def lookalikes(ids: Iterable[str]) -> list[str]:
-    """List the ids that differ only in punctuation or leading zeros, such as 'P-07 and P7'."""
-    groups = defaultdict(list)
-    for name in sorted(set(ids) - {""}):
-        ungrouped = re.sub(r"(?<=\d)[,.' ](?=\d{3}\b)", "", folded(name))
-        parts = re.findall(r"^-|\d+|[^\W\d_]+", ungrouped)
-        groups[tuple(part.lstrip("0") for part in parts)].append(name)
-    return [" and ".join(map(repr, names)) for names in groups.values() if len(names) > 1]
+def id_parts(name: str) -> tuple[str, ...]:
+    """Return an id's words and numbers, without accents, punctuation and leading zeros."""
+    text = unicodedata.normalize("NFKD", folded(name))
+    text = re.sub(r"(?<=[^\W\d_])[\W_]+(?=[^\W\d_])|(?<=\d)[,']+(?=\d{3}\b)", "", text)
+    return tuple(part.lstrip("0") or "0" for part in re.findall(r"^-|\d+|[^\W\d_]+", text))

@@ -1,4 +1,4 @@
-"""Read CLAM's split files, and match their ids to cases."""
+"""Read CLAM's split files, and match their ids, of slides or of patients, to cases."""
 
 import re
 from collections import defaultdict
@@ -21,11 +21,13 @@ PART_NAMES = {
 Parts = dict[str, list[int]]
 """Indices of cases under train, val and test."""
 
+VAL_AS_TEST = (
+    "there is no test part, so val was taken as test. Validation cases are set aside from train."
+)
 _TRUE = {"true", "yes", "1", "wahr", "vrai"}
 _FALSE = {"false", "no", "0", "falsch", "faux"}
 _MOST_NAMED = 40
 _NO_SLIDE = "ids that match no slide", "Correct the ids, or add the slides."
-_PATIENT = "ids that name a patient and match no slide", "List slides, or use --fold-column."
 _SEVERAL = "ids that match several slides", "Give each slide's full id."
 _UNUSABLE = "slides that have no label or cannot be used", "`wsimil check` says why."
 _UNLISTED = "labelled slides that a split does not list", "Add them, if they should be used."
@@ -45,29 +47,36 @@ def match_splits(
     """Read split files, or folders of them. `slide_ids` includes slides that are in no case."""
     case_of = {slide: index for index, case in enumerate(cases) for slide in case.slides}
     matcher = Matcher({*slide_ids, *case_of})
-    patients = {id_key(case.patient) for case in cases}
-    folds = {}
+    of_patient = defaultdict(list)
+    for index, case in enumerate(cases):
+        of_patient[id_key(case.patient)].append(index)
+    folds, untested = {}, []
     left_out: dict[tuple[str, str], dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
     for number, file in enumerate(_files(places)):
         parts: dict[str, set[int]] = {part: set() for part in PARTS}
-        for part, ids in read_split(file).items():
+        listed_ids = read_split(file)
+        if not any(map(id_in, listed_ids["test"])):
+            listed_ids |= {"test": listed_ids["val"], "val": []}
+            untested.append(file.name)
+        for part, ids in listed_ids.items():
             for typed in ids:
                 slides = matcher.candidates(typed)
-                if len(slides) > 1:
+                if not slides and id_key(typed) in of_patient:
+                    parts[part].update(of_patient[id_key(typed)])
+                elif len(slides) > 1:
                     left_out[_SEVERAL][f"{typed} ({' or '.join(slides)})"].append(file)
                 elif slides and slides[0] in case_of:
                     parts[part].add(case_of[slides[0]])
                 elif slides:
                     left_out[_UNUSABLE][typed].append(file)
                 elif id_in(typed):  # R pads the shorter columns with NA
-                    kind = _PATIENT if id_key(typed) in patients else _NO_SLIDE
-                    left_out[kind][typed].append(file)
+                    left_out[_NO_SLIDE][typed].append(file)
         listed = set().union(*parts.values())
         for slide, index in case_of.items():
             if index not in listed:
                 left_out[_UNLISTED][slide].append(file)
         folds[str(number)] = {part: sorted(indices) for part, indices in parts.items()}
-    warnings = []
+    warnings = [f"{some(untested, 3)}: {VAL_AS_TEST}"] if untested else []
     for (what, remedy), files_of in left_out.items():
         files = dict.fromkeys(file.name for files in files_of.values() for file in files)
         warnings.append(
@@ -94,9 +103,9 @@ def read_split(path: Path) -> dict[str, list[str]]:
         part: table.column("--splits", None, [n for n, to in PART_NAMES.items() if to == part])
         for part in PARTS
     }
-    if found["train"] is None or found["test"] is None:
+    if found["train"] is None or (found["test"] is None and found["val"] is None):
         raise InputError(
-            f"{path} is not a split file: it needs the columns train and test, and may have val. "
+            f"{path} is not a split file: it needs the column train, and val, test or both. "
             "If one column names each slide's part, put it in the label table: see --fold-column."
         )
     columns = {part: table.cells(column) for part, column in found.items()}

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from wsimil.cohort.cohort import Case, stratified
+from wsimil.cohort.dealing import deal
 from wsimil.cohort.labels import PARTS
 from wsimil.cohort.leakage import refuse_leaks
 from wsimil.cohort.matching import folded, whole_number
+from wsimil.cohort.sites import whole_sites
 from wsimil.cohort.split_files import PART_NAMES, GivenSplits, Parts, match_splits
 from wsimil.errors import InputError, some, suggestion
 from wsimil.settings import Splitting
@@ -37,41 +37,27 @@ class Fold:
         return sorted({index for _, val in self.members for index in val})
 
 
-def deal(strata: Sequence[int], groups: Sequence[str], folds: int, seed: int) -> list[int]:
-    """Return each case's fold. Groups stay whole, and every class is spread evenly."""
-    names, group_of = np.unique(groups, return_inverse=True)
-    counts = np.zeros((len(names), max(strata) + 1))
-    np.add.at(counts, (group_of, np.asarray(strata)), 1)
-    shares = counts / counts.sum(0).clip(min=1)
-    shuffled = np.random.default_rng(seed).permutation(len(names))
-    held, fold_of = np.zeros((folds, counts.shape[1])), np.zeros(len(names), int)
-    for group in shuffled[np.argsort(-shares[shuffled].max(1), kind="stable")]:
-        crowding = (held @ shares[group]).round(12)
-        fold_of[group] = np.lexsort((held.sum(1), crowding))[0]
-        held[fold_of[group]] += shares[group]
-    return [int(fold) for fold in fold_of[group_of]]
-
-
 def make_folds(
     cases: Sequence[Case],
     target: Target,
     splitting: Splitting,
     given: GivenSplits | None = None,
+    *,
+    balance_sites: bool = False,
 ) -> list[Fold]:
     """Return the given folds, checked, or stratified ones. Too few cases are refused.
 
-    `given` holds the split files, if they have been read already.
+    `given` holds the split files, if they have been read already. With `balance_sites`, each site's
+    classes are spread evenly too.
     """
     if splitting.splits and splitting.fold_column:
         raise InputError("--splits and --fold-column both give the folds. Use one of them.")
-    if splitting.group_by == "site" and (lost := [case.id for case in cases if not case.site]):
-        raise InputError(f"--group-by site needs a site for {some(lost)}. See --site-column.")
     if splitting.splits:
         outer = (given or match_splits(splitting.splits, cases)).folds
     elif splitting.fold_column:
         outer = _from_column(cases, splitting.fold_column)
     else:
-        outer = _dealt(cases, target, splitting)
+        outer = _dealt(cases, target, splitting, balance_sites=balance_sites)
     for name, parts in outer.items():
         refuse_leaks(name, parts, cases, splitting.group_by)
     return [
@@ -92,10 +78,12 @@ def _rotate(folds: Sequence[str]) -> dict[str, Parts]:
 
 
 def _patients(cases: Sequence[Case], strata: int) -> list[int]:
-    return [len({case.patient for case in cases if case.stratum == s}) for s in range(strata)]
+    return [len({case.group for case in cases if case.stratum == s}) for s in range(strata)]
 
 
-def _dealt(cases: Sequence[Case], target: Target, splitting: Splitting) -> dict[str, Parts]:
+def _dealt(
+    cases: Sequence[Case], target: Target, splitting: Splitting, *, balance_sites: bool
+) -> dict[str, Parts]:
     classes = target.strata
     folds, counts = splitting.folds, _patients(cases, len(classes))
     if rare := [c for c, n in enumerate(counts) if n < folds or n - math.ceil(n / folds) < 2]:
@@ -116,12 +104,17 @@ def _dealt(cases: Sequence[Case], target: Target, splitting: Splitting) -> dict[
             f"{' '.join(too_rare)} A class needs at least 3: to test, to train and to validate on. "
             f"{fewer} patients, correct the labels, or choose classes with --classes."
         )
-    groups = [case.site if splitting.group_by == "site" else case.patient for case in cases]
+    groups = [case.group for case in cases]
+    if splitting.group_by == "site":
+        groups = whole_sites([case.site for case in cases], groups)
     if (sites := len(set(groups))) < folds:
         remedy = f"Use --folds {sites}" if sites > 1 else "Group by patient"
-        raise InputError(f"There are {sites} sites, too few for {folds} folds. {remedy}.")
-    dealt = deal([case.stratum for case in cases], groups, folds, splitting.seed)
-    return _rotate([str(fold) for fold in dealt])
+        raise InputError(
+            f"There are {sites} sites that share no patient, too few for {folds} folds. {remedy}."
+        )
+    places = sorted({case.site for case in cases})
+    strata = [c.stratum + balance_sites * len(classes) * places.index(c.site) for c in cases]
+    return _rotate([str(fold) for fold in deal(strata, groups, folds, splitting.seed)])
 
 
 def _from_column(cases: Sequence[Case], column: str) -> dict[str, Parts]:
@@ -134,7 +127,8 @@ def _from_column(cases: Sequence[Case], column: str) -> dict[str, Parts]:
         return _rotate(values)
     if odd := set(values) - PART_NAMES.keys():
         raise InputError(f"Column '{column}' mixes train, val and test with {some(sorted(odd))}.")
-    return {"0": {p: [i for i, v in enumerate(values) if PART_NAMES[v] == p] for p in PARTS}}
+    parts = {p: [i for i, v in enumerate(values) if PART_NAMES[v] == p] for p in PARTS}
+    return {"0": parts if parts["test"] else parts | {"test": parts["val"], "val": []}}
 
 
 def _with_members(
@@ -159,7 +153,7 @@ def _with_members(
     if val:
         return Fold(name, test, [(train, val)] * splitting.inner_folds)
     count = min(splitting.inner_folds, *_patients(training, len(classes)))
-    strata, patients = [case.stratum for case in training], [case.patient for case in training]
+    strata, patients = [case.stratum for case in training], [case.group for case in training]
     inner = defaultdict(list)
     for index, fold in zip(train, deal(strata, patients, count, splitting.seed + 1), strict=True):
         inner[fold].append(index)

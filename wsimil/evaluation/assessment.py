@@ -1,26 +1,33 @@
 """From predictions and their labels to metrics, by slide, patient, fold, site and subgroup."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from wsimil.arrays import Texts
 from wsimil.cohort.cohort import Cohort
-from wsimil.cohort.splits import deal
+from wsimil.cohort.sites import site_alone
+from wsimil.errors import counted
 from wsimil.evaluation.bootstrap import estimate
 from wsimil.evaluation.class_details import class_details
 from wsimil.evaluation.survival_details import survival_details
 from wsimil.outputs.metrics import Metrics, Performance
 from wsimil.settings import OperatingPoint
 from wsimil.targets.chance import headline, headline_title
-from wsimil.targets.scored import Figures, Interval, Scored
+from wsimil.targets.scored import Compared, Figures, Scored
 from wsimil.targets.target import Target
 from wsimil.warning import WarningKind, WarningRecord, warning
 
-_SITE_EFFECT = 0.2
-"""Site is flagged if it goes this share of the way from chance to a perfect headline figure."""
-_SITE_FOLDS = 5
+_GUARDS = {
+    Compared.WITHIN_SITES: "Site predicts the label, so the headline figure compares only cases "
+    "within sites",
+    Compared.BETWEEN_SITES: "Site predicts the label, so the headline figure is from sites that "
+    "the model had not seen, and its interval counts sites",
+    Compared.NOT_AT_ALL: "Nearly all patients of each site have one label, so site alone could "
+    "earn any pooled figure. A headline needs sites with several labels, or ten or more sites "
+    "that the model has not seen",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,13 +67,28 @@ class Assessment:
         )
 
     def _summary(self, performance: Performance) -> str:
-        figures = performance.slides
-        scored = self.which.format("patients" if self.target.task == "survival" else "slides")
-        if performance.patients and self.target.task != "survival":
-            scored += f", from {figures.patients:,} patients"
-        words = f"On {figures.n:,} {scored}, the model {self.target.summary(self.scored, figures)}"
-        if not (asked := self.operating_point.asked):
-            return words
+        """Begin with the headline figure, and give none that site alone could earn."""
+        target, scored, figures = self.target, self.scored, performance.slides
+        units = "patients" if target.task == "survival" else "slides"
+        if performance.patients and target.task != "survival":
+            units += f" of {figures.patients:,} patients"
+        title, figure = headline_title(target), headline(target, figures)
+        start = f"{title} of {figure.in_words()}" if figure else f"No {title} can be given"
+        sentences = [f"{start}, on {figures.n:,} {self.which.format(units)}."]
+        if scored.compared is Compared.POOLED:
+            sentences.append(target.summary(scored, figures))
+        else:
+            by_site = scored.new_site.all() and len(set(scored.folds)) > 1
+            sentences.append(
+                _GUARDS[scored.compared] + (", with folds by site." if by_site else ".")
+            )
+        if performance.uncalled:
+            sentences.append(f"{performance.uncalled:,} of them have no call.")
+        return " ".join(filter(None, [*sentences, self._operating_point(figures)]))
+
+    def _operating_point(self, figures: Figures) -> str:
+        if not (asked := self.operating_point.asked) or not self.scored.called.any():
+            return ""
         names = {
             asked[0]: asked[0],
             "ppv": "positive predictive value",
@@ -76,7 +98,7 @@ class Assessment:
             f"{title} {x.in_words('.0%')}" for name, title in names.items() if (x := figures[name])
         )
         return (
-            f"{words} The threshold was set for a {asked[0]} of {100 * asked[1]:g}% on validation "
+            f"The threshold was set for a {asked[0]} of {100 * asked[1]:g}% on validation "
             f"cases. Here it gives: {', '.join(reached)}."
         )
 
@@ -91,17 +113,21 @@ class Assessment:
 
 def assess(target: Target, scored: Scored, *, has_patients: bool) -> Performance:
     """Compute the figures for all slides, and for each fold and site."""
-    patients, folds = scored.by_patient(), scored.by_fold()
-    sites = _by_group(target, scored, scored.sites)
+    units, patients, folds = target.units(scored), scored.by_patient(), scored.by_fold()
+    alone = site_alone(target, scored)
+    guard = f"{_GUARDS[scored.compared]}." if scored.compared in _GUARDS else ""
     return Performance(
+        compared=scored.compared,
         slides=estimate(target, scored),
+        pooled=None if scored.compared is Compared.POOLED else estimate(target, scored.pooled()),
+        uncalled=len(set(units.ids[~units.called])),
         patients=estimate(target, patients) if has_patients and len(patients.ids) else None,
         mean_over_folds=estimate(target, scored, by_fold=True) if len(folds) > 1 else None,
         folds={name: estimate(target, fold) for name, fold in folds.items()},
         folds_overlap=scored.overlapping,
-        sites=sites,
-        site_predicts_label=_site_effect(target, scored) if len(sites) > 1 else None,
-        how_computed=target.how_figures_are_computed(scored),
+        sites=_by_group(target, scored.pooled(), scored.sites),
+        site_predicts_label=headline(target, estimate(target, alone)) if alone else None,
+        how_computed=f"{target.how_figures_are_computed(scored)} {guard}".strip(),
     )
 
 
@@ -110,18 +136,17 @@ def performance_warnings(
 ) -> list[WarningRecord]:
     """Return the warnings that the figures themselves call for."""
     found = []
-    site, least = (
-        performance.site_predicts_label,
-        target.chance + _SITE_EFFECT * (1 - target.chance),
-    )
-    if site and site.value >= least and site.low > target.chance:
+    if performance.pooled and (site := performance.site_predicts_label):
         message = (
             f"Site predicts the label: the {headline_title(target)} of site alone is "
-            f"{site.value:.2f}. A model can exploit a hospital's stain or scanner. Only folds "
-            "grouped by site (--group-by site), or slides from new sites, show what holds "
-            "elsewhere."
+            f"{site.value:.2f}. The headline figure allows for that. Pooled figures and the "
+            "slides' own predictions do not, and may owe much to a hospital's stain or scanner."
         )
         found.append(warning(WarningKind.SITE_PREDICTS_LABEL, message))
+    if idle := [name for name, fold in scored.by_fold().items() if not fold.called.any()]:
+        what = "Folds that learned nothing, by their validation cases, and call and outline nothing"
+        message = f"{counted(what, idle)} More training cases, or another --model, may help."
+        found.append(warning(WarningKind.NOTHING_LEARNED, message))
     return found + target.warnings(scored, performance.slides)
 
 
@@ -130,19 +155,3 @@ def _by_group(target: Target, scored: Scored, groups: Texts) -> dict[str, Figure
         name: estimate(target, scored[groups == name])
         for name in sorted(set(groups.tolist()) - {""})
     }
-
-
-def _site_effect(target: Target, scored: Scored) -> Interval | None:
-    """Score a prediction from site alone. It has its own folds, since folds by site hide it."""
-    once = target.units(scored[np.unique(scored.ids, return_index=True)[1]])
-    folds = np.array(
-        deal(target.stratify(once.labels), once.patients.tolist(), _SITE_FOLDS, seed=0)
-    )
-    if len(set(folds)) < 2:
-        return None
-    values = np.zeros_like(once.values)
-    for test in (folds == fold for fold in set(folds)):
-        values[test] = target.group_values(once.sites[~test], once.labels[~test], once.sites[test])
-    same = np.full_like(values, 1 / values.shape[1])  # these folds are stratified
-    from_site = replace(once, folds=folds.astype(str), values=values, thresholds=same, priors=same)
-    return headline(target, estimate(target, from_site))

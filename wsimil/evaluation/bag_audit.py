@@ -3,64 +3,106 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
+from itertools import starmap
 
 import numpy as np
 from scipy.stats import chi2_contingency, kruskal
 
+from wsimil.cohort.cohort import Cohort, make_cases
+from wsimil.cohort.plan import without_predictions
+from wsimil.cohort.sites import site_predicts_label
+from wsimil.errors import InputError
+from wsimil.evaluation.copies import exact_copies
 from wsimil.recipe import remedy_for, varying_settings
+from wsimil.settings import Splitting
 from wsimil.store.bag import Bag
+from wsimil.targets.target import Target
 from wsimil.warning import WarningKind, WarningRecord, warning
 
 _SIGNIFICANT = 0.05
 _SHARE_OF_A_CLASS = 0.2
 """A value found in one class only is flagged if it covers this share of that class."""
-_UNLIKELY = 0.25
+_UNLIKELY = 0.1
+_SLIGHT = 0.05
+"""Classes that lose about the same share of their tiles, to within this, are only pointed out."""
 _MPP_AT_20X = 0.5
 _EXCLUDE = "`wsimil exclude`"
 _REMEDIES = {
     _EXCLUDE: "Review the slides of all classes in the same way, or run `wsimil exclude --clear`.",
     "--precision": "Embed all slides on one kind of device, into a new store.",
-    "the scan's magnification": "Test the model on slides that were all scanned in the same way.",
 }
 
 
+def with_scans(cohort: Cohort, target: Target, bags: Mapping[str, Bag]) -> Cohort:
+    """Add what only the scans show: their copies, and a magnification that goes with the label.
+
+    A model can tell magnifications apart as it can sites, so they then count as sites.
+    """
+    cohort = cohort.with_copies(exact_copies(bags))
+    scanned = {
+        slide: replace(entry, site=_magnification(bags[slide]))
+        for slide, entry in cohort.labelled.items()
+        if slide in bags
+    }
+    if len({entry.site for entry in scanned.values()}) < 2:
+        return cohort
+    cases = make_cases(scanned, target, Splitting())
+    if not site_predicts_label(target, without_predictions(cases, target)):
+        return cohort
+    sites = {s: f"{cohort.entries[s].site or 'scans'} at {e.site}" for s, e in scanned.items()}
+    return cohort.with_sites(sites, "Magnification goes with the label, so it counts as a site.")
+
+
+def _magnification(bag: Bag) -> str:
+    mpp = bag.slide.mpp
+    return f"{20 * 2.0 ** round(math.log2(_MPP_AT_20X / mpp)):g}×" if mpp else "an unknown scale"
+
+
 def audit_bags(bags: Mapping[str, Bag], classes: Mapping[str, str]) -> list[WarningRecord]:
-    """Warn of each way in which the bags differ by class. `classes` has each slide's class."""
+    """Refuse bags whose making gives the label away, and warn of slight differences by class.
+
+    `classes` has each slide's class.
+    """
     bags = {slide_id: bags[slide_id] for slide_id in classes}
-    findings = {
+    serious = {
         name: _describe_values(values, classes)
         for name, values in _preprocessing(bags).items()
         if _is_associated_with_class(values, classes)
     }
+    slight: dict[str, str] = {}
     for name, shares in _removed_shares(bags).items():
         by_class = defaultdict(list)
         for slide_id, share in shares.items():
             by_class[classes[slide_id]].append(share)
         varies = len(by_class) > 1 and len(set(shares.values())) > 1
-        if name not in findings and varies and kruskal(*by_class.values()).pvalue < _SIGNIFICANT:
-            means = (f"{np.mean(each):.0%} for {c}" for c, each in sorted(by_class.items()))
-            findings[name] = f"removed this share of tiles on average: {', '.join(means)}"
+        if name not in serious and varies and kruskal(*by_class.values()).pvalue < _SIGNIFICANT:
+            means = {c: float(np.mean(each)) for c, each in sorted(by_class.items())}
+            listed = ", ".join(f"{mean:.0%} for {c}" for c, mean in means.items())
+            findings = serious if np.ptp(list(means.values())) > _SLIGHT else slight
+            findings[name] = f"removed this share of tiles on average: {listed}"
+    if serious:
+        raise InputError(
+            "The way that bags were made gives the label away, so a model could score well "
+            f"without looking at the tissue. {' '.join(starmap(_with_remedy, serious.items()))}"
+        )
     return [
         warning(
             WarningKind.RECIPE_PREDICTS_LABEL,
-            f"The way that bags were made goes with the label: {name} {finding}. A model can "
-            "learn this instead of the tissue, so the metrics may be too high. "
-            f"{_REMEDIES.get(name) or remedy_for(name)}",
+            f"The classes were treated a little differently: {text}",
         )
-        for name, finding in findings.items()
+        for text in starmap(_with_remedy, slight.items())
     ]
+
+
+def _with_remedy(name: str, finding: str) -> str:
+    return f"{name} {finding}. {_REMEDIES.get(name) or remedy_for(name)}"
 
 
 def _preprocessing(bags: Mapping[str, Bag]) -> dict[str, dict[str, str]]:
     """Return each slide's value, in words, for everything that can differ between bags."""
     ways = varying_settings({slide_id: bag.recipe for slide_id, bag in bags.items()})
-    ways[_EXCLUDE] = {s: "used" if bag.slide.excluded else "not used" for s, bag in bags.items()}
     ways["--precision"] = {s: p for s, bag in bags.items() if (p := bag.features.precision)}
-    ways["the scan's magnification"] = {
-        slide_id: f"about {20 * 2.0 ** round(math.log2(_MPP_AT_20X / bag.slide.mpp)):g}×"
-        for slide_id, bag in bags.items()
-        if bag.slide.mpp
-    }
     return ways
 
 

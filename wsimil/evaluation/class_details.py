@@ -17,8 +17,8 @@ def class_details(scored: Scored, classes: list[str], thresholds: Sequence[float
     """Return the confusion matrix, the calibration error and the most confident mistakes."""
     predicted = class_figures.predicted(scored.values, scored.thresholds)
     confusion = np.zeros((len(classes), len(classes)), int)
-    np.add.at(confusion, (scored.labels, predicted), 1)
-    wrong = np.flatnonzero(predicted != scored.labels)
+    np.add.at(confusion, (scored.labels, predicted), scored.called)
+    wrong = np.flatnonzero((predicted != scored.labels) & scored.called)
     wrong = wrong[np.argsort(scored.values[wrong, scored.labels[wrong]], kind="stable")]
     return ClassDetails(
         classes=classes,

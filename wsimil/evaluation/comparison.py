@@ -6,6 +6,8 @@ from itertools import combinations
 
 import numpy as np
 
+from wsimil.arrays import Texts
+from wsimil.cohort.sites import site_proof
 from wsimil.errors import InputError, some
 from wsimil.evaluation.bootstrap import estimate, paired_differences
 from wsimil.evaluation.significance import holm
@@ -72,8 +74,9 @@ def shared_cases(runs: Mapping[str, Run]) -> SharedCases:
         what = "slide in the same fold" if overlapping else "labelled slide"
         raise InputError(f"{some(runs)} have no {what} in common. Give runs on the same cases.")
     kept = {name: scored[name][np.array([own[key] for key in keys])] for name, own in rows.items()}
-    # One run may know patients that another does not. The fewest groups are the safest.
-    patients = min((each.patients for each in kept.values()), key=lambda own: len(set(own)))
+    # One run may know patients or sites that another does not, and all must allow for them.
+    groups = min((each.groups for each in kept.values()), key=lambda own: len(set(own)))
+    sites = max((each.sites for each in kept.values()), key=lambda own: len(set(own)))
     reference, messages = next(iter(kept.values())), []
     for name, each in kept.items():
         if differ := each.ids[
@@ -82,11 +85,6 @@ def shared_cases(runs: Mapping[str, Run]) -> SharedCases:
             raise InputError(
                 f"{runs[name].folder} and {first.folder} have different labels for "
                 f"{some(differ)}. Give runs that were scored against the same labels."
-            )
-        if seen := sorted(runs[name].seen_in_training.intersection(each.ids.tolist())):
-            messages.append(
-                f"The model of {name} was trained on {len(seen)} of these slides, or on their "
-                f"patients ({some(seen, 3)}), so its figures are too high."
             )
         if left_out := sorted({slide for slide, _ in rows[name].keys() - set(keys)}):
             messages.append(
@@ -101,9 +99,20 @@ def shared_cases(runs: Mapping[str, Run]) -> SharedCases:
         )
     return SharedCases(
         target=first.target,
-        scored={name: replace(each, patients=patients) for name, each in kept.items()},
+        scored=_compared_alike(first.target, kept, groups=groups, sites=sites),
         warnings=[warning(WarningKind.RUNS_DIFFER, message) for message in messages],
     )
+
+
+def _compared_alike(
+    target: Target, runs: Mapping[str, Scored], *, groups: Texts, sites: Texts
+) -> dict[str, Scored]:
+    """Guard every run against site in the same way, so that their resamples are paired."""
+    new_site = np.all([each.new_site for each in runs.values()], 0)
+    return {
+        name: site_proof(target, replace(each, groups=groups, sites=sites, new_site=new_site))
+        for name, each in runs.items()
+    }
 
 
 def _in_terms_of(first: Run, run: Run) -> Scored:

@@ -6,14 +6,17 @@ import numpy as np
 
 from wsimil.arrays import Floats
 from wsimil.cohort.clinical import Covariate
+from wsimil.cohort.dealing import deal
 from wsimil.cohort.plan import Plan
-from wsimil.cohort.splits import Fold, deal
+from wsimil.cohort.splits import Fold
+from wsimil.errors import some
 from wsimil.evaluation.baselines import predict_linearly
 from wsimil.evaluation.bootstrap import estimate, paired_differences
 from wsimil.evaluation.out_of_fold import HeldOut, score_out_of_fold
 from wsimil.outputs.metrics import CovariateComparison
 from wsimil.targets.ridge import RidgeProblem
 from wsimil.targets.scored import Scored
+from wsimil.warning import WarningKind, WarningRecord, warning
 
 _PENALTIES = (100.0, 10.0, 1.0)
 
@@ -42,12 +45,28 @@ def compare_covariates(
     headline = next(iter(target.figure_titles))
     return CovariateComparison(
         columns=list(names),
+        missing={name: column.count(None) for name, column in zip(names, columns, strict=True)},
         clinical=estimate(target, alone),
         slide=estimate(target, slide),
         both=estimate(target, both),
         added_by_slide=paired_differences(target, both, alone).get(headline),
         added_by_covariates=paired_differences(target, both, slide).get(headline),
     )
+
+
+def missing_covariates(plan: Plan) -> list[WarningRecord]:
+    """Count the cases that lack each clinical column."""
+    found, cases = [], [_covariates_of(plan, case.slides) for case in plan.cases]
+    for index, name in enumerate(plan.cohort.request.covariates):
+        if lacking := [
+            c.id for c, own in zip(plan.cases, cases, strict=True) if own[index] is None
+        ]:
+            message = (
+                f"The covariate '{name}' is missing for {len(lacking):,} of {len(cases):,} cases: "
+                f"{some(lacking)}. They get the median, if it is a number, and a flag for the gap."
+            )
+            found.append(warning(WarningKind.LABELS, message))
+    return found
 
 
 def _problem(plan: Plan, x: Floats, fold: Fold) -> RidgeProblem:
@@ -91,7 +110,7 @@ def _on_validation_cases(plan: Plan, fold: Fold) -> Fold:
     if fold.validated == fold.seen:
         return fold
     cases = np.array(fold.validated)
-    patients = [plan.cases[case].patient for case in cases]
+    patients = [plan.cases[case].group for case in cases]
     inner = np.array(deal(plan.target.stratify(plan.labels[cases]), patients, 3, seed=0))
     members = [(cases[inner != i].tolist(), cases[inner == i].tolist()) for i in set(inner)]
     return Fold(fold.name, fold.test, members)

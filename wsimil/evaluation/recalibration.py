@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from wsimil.cohort.splits import deal
+from wsimil.cohort.dealing import deal
 from wsimil.errors import InputError
 from wsimil.settings import OperatingPoint
 from wsimil.targets.class_figures import predicted

@@ -3,36 +3,45 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.stats import mannwhitneyu, spearmanr
+from scipy.special import stdtr
+from scipy.stats import rankdata
 
+from wsimil.arrays import Floats
 from wsimil.targets.class_figures import comparable_probabilities, evaluated_classes
 from wsimil.targets.regression_figures import comparable_values
-from wsimil.targets.scored import Scored
+from wsimil.targets.scored import Compared, Labels, Scored
 from wsimil.targets.target import Target
 
 
-def p_value_against_chance(target: Target, scored: Scored) -> float:
-    """Return a one-sided p-value, with each patient counted once.
+def p_value_against_chance(target: Target, scored: Scored) -> float | None:
+    """Return a one-sided p-value of ranks, with each patient counted once.
 
-    It is Mann and Whitney's for two classes, the smallest of those times their number for more, and
-    that of Spearman's correlation for regression.
+    For several classes it is the smallest, times their number. It compares the same cases as the
+    headline figure does.
     """
+    if scored.compared is Compared.NOT_AT_ALL:
+        return None
     classes = target.task == "classes"
     values = comparable_probabilities(scored) if classes else comparable_values(scored)[:, None]
-    _, first, index = np.unique(scored.patients, return_index=True, return_inverse=True)
+    _, first, index = np.unique(scored.independent, return_index=True, return_inverse=True)
     own = scored.labels == scored.labels[first][index]  # a patient counts with their first label
-    means = np.column_stack(
-        [np.bincount(index, v * own) / np.bincount(index, own) for v in values.T]
-    )
-    labels = scored.labels[first]
-    if classes:
-        tested = [c for c in evaluated_classes(scored) if 0 < (labels == c).mean() < 1]
-        found = [
-            mannwhitneyu(means[labels == c, c], means[labels != c, c], alternative="greater").pvalue
-            for c in tested
-        ]
-        return float(min([1, *(len(found) * p for p in found)]))
-    return float(np.nan_to_num(spearmanr(means[:, 0], labels, alternative="greater").pvalue, nan=1))
+    means = [np.bincount(index, v * own) / np.bincount(index, own) for v in values.T]
+    once = scored[first]
+    if not classes:
+        return _p_value(once, means[0], once.labels)
+    found = [_p_value(once, means[c], once.labels == c) for c in evaluated_classes(scored)]
+    return min(1, len(found) * min(found))
+
+
+def _p_value(scored: Scored, values: Floats, labels: Labels) -> float:
+    """Test the correlation of ranks, within the sets of cases that may be compared."""
+    ranks, blocks = rankdata([values, labels], axis=1), scored.comparable()
+    for rows in blocks:
+        ranks[:, rows] -= ranks[:, rows].mean(1, keepdims=True)
+    if (freedom := len(values) - len(blocks) - 1) < 1 or not ranks.any(1).all():
+        return 1.0
+    r = np.corrcoef(ranks)[0, 1]
+    return float(stdtr(freedom, -r * np.sqrt(freedom / max(1 - r**2, 1e-12))))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -3,27 +3,32 @@
 import numpy as np
 from scipy.stats import CensoredData, logrank
 
-from wsimil.evaluation.bootstrap import patient_weights, percentile_interval
+from wsimil.evaluation.bootstrap import patient_weights
 from wsimil.outputs.metrics import RiskGroups, SurvivalDetails
 from wsimil.targets.hazards import hazard_ratio
-from wsimil.targets.scored import Labels, Scored
+from wsimil.targets.scored import Compared, Labels, Scored
 from wsimil.targets.survival import RISK_GROUPS
-from wsimil.targets.survival_figures import auc_at, event_times
+from wsimil.targets.survival_figures import auc_at, event_times, interval
 
 
 def survival_details(patients: Scored) -> SurvivalDetails:
     """Compare the risk groups, and give the AUC at the quartiles of the event times."""
-    weights = patient_weights(patients.patients)
+    weights = patient_weights(patients.independent)
     times = event_times(patients.labels, [0.25, 0.5, 0.75])
-    aucs = {f"{time:g}": auc_at(patients, weights, time) for time in times}
+    aucs = {time: auc_at(patients, weights, time) for time in times}
     return SurvivalDetails(
         risk_groups=_compared(risk_groups(patients)),
-        auc_by_time={t: percentile_interval(auc) for t, auc in aucs.items() if np.isfinite(auc[0])},
+        auc_by_time={
+            f"{time:g}": interval(auc[np.isfinite(auc)], patients, time)
+            for time, auc in aucs.items()
+            if np.isfinite(auc[0]) and patients.compared is not Compared.NOT_AT_ALL
+        },
     )
 
 
 def risk_groups(patients: Scored) -> dict[str, Labels]:
     """Return each group's labels. A patient who is tested in several folds gets their mean."""
+    patients = patients[patients.called]
     _, first, index = np.unique(patients.ids, return_index=True, return_inverse=True)
     high = np.bincount(index, patients.values[:, 0] - patients.thresholds[:, 0]) > 0
     return {name: patients.labels[first][high == group] for group, name in enumerate(RISK_GROUPS)}

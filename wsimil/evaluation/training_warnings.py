@@ -1,11 +1,11 @@
 """What is known to weaken a cross-validation before it has been run."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 
 from wsimil.cohort.plan import Plan
-from wsimil.errors import counted, some
+from wsimil.errors import counted
 from wsimil.evaluation.bag_audit import audit_bags
+from wsimil.evaluation.covariates import missing_covariates
 from wsimil.recipe import mixing_warnings
 from wsimil.settings import Fitting
 from wsimil.store.bag_set import BagSet
@@ -19,7 +19,7 @@ def training_warnings(plan: Plan, features: BagSet, fitting: Fitting) -> list[Wa
         *audit_bags(features.bags, strata),
         *plan.warnings,
         *mixing_warnings({slide: features.bags[slide].recipe for slide in strata}),
-        *_duplicates(plan, features),
+        *missing_covariates(plan),
         *_left_out(plan, features),
     ]
     if sample := fitting.sample_tiles:
@@ -40,16 +40,6 @@ def colour_warnings(shifted: int, failed: Mapping[str, str]) -> list[WarningReco
         "--no-colour-augmentation."
     )
     return [warning(WarningKind.COLOUR_SENSITIVE, message)]
-
-
-def _duplicates(plan: Plan, features: BagSet) -> list[WarningRecord]:
-    by_content: dict[str, dict[str, str]] = defaultdict(dict)
-    for case in plan.cases:
-        for slide in case.slides:
-            by_content[features.bags[slide].features.checksum][case.patient] = slide
-    copies = [" = ".join(slides.values()) for slides in by_content.values() if len(slides) > 1]
-    message = f"The same slide appears under two patients, which can leak: {some(copies)}."
-    return [warning(WarningKind.DUPLICATE_SLIDE, message)] if copies else []
 
 
 def _left_out(plan: Plan, features: BagSet) -> list[WarningRecord]:

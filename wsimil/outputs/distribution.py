@@ -5,6 +5,7 @@ A slide is measured in several ways. Each measurement is a z-score against the t
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -12,6 +13,7 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from wsimil.arrays import Floats
+from wsimil.files import Record
 from wsimil.outputs.checksums import write_checked
 from wsimil.store.bag import Bag
 from wsimil.store.moments import Moments
@@ -20,6 +22,7 @@ LIMIT = 4.0
 """A slide is out of distribution beyond this z-score."""
 SAMPLED_TILES = 200
 _UNUSUAL_QUANTILE = 0.75
+_SIGNATURE_WIDTH = 32
 
 Deviations = Mapping[str, Sequence[float]]
 """A slide's z-scores for each way in which it can differ: stain, focus, scale and tissue."""
@@ -28,6 +31,15 @@ Deviations = Mapping[str, Sequence[float]]
 def deviation_size(way: str, scores: Sequence[float] | Floats) -> float:
     """Return one z-score for a way. Only stain can deviate in every direction."""
     return float(np.linalg.norm(scores) if way == "stain" else max(0, *scores))
+
+
+class Signature(Record):
+    """A few numbers by which a copy of a scan is recognised."""
+
+    place: list[float]
+    """A fixed projection of the slide's mean feature, in the training slides' spread."""
+    spread: float
+    """Of the slide's tiles, on the same scale."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,9 +63,24 @@ class TrainingDistribution:
         """Return the root mean square of a slide's z-scores."""
         return float(np.sqrt((((mean - self.centre) / self.spread) ** 2).mean()))
 
+    def signature(self, slide: Moments) -> Signature:
+        """Return a slide's signature. Distances between places are root mean squares."""
+        width = len(self.centre)
+        axes = _projection(width) / np.sqrt(width * _SIGNATURE_WIDTH)
+        return Signature(
+            place=((slide.mean - self.centre) / self.spread @ axes).round(4).tolist(),
+            spread=round(float(np.sqrt((slide.variance / self.spread**2).mean())), 4),
+        )
+
     def z_score(self, distance: float) -> float:
         """Put a distance on the scale of the other measurements."""
         return LIMIT * (2 * distance / max(self.limit, 1e-12) - 1)
+
+
+@cache
+def _projection(width: int) -> Floats:
+    """Signatures are stored, so this takes NumPy's generator whose numbers never change."""
+    return np.random.RandomState(0).standard_normal((width, _SIGNATURE_WIDTH))
 
 
 def small_cohort_factor(slides: int) -> float:

@@ -19,7 +19,7 @@ from wsimil.store.records import SlideRecord
 from wsimil.warning import WarningRecord
 
 TRAINING_VERSION = 5
-REPORT_VERSION = 1
+REPORT_VERSION = 2
 PREDICTION_VERSION = 1
 SHIFTS_VERSION = 4
 DRAWING_VERSION = 2
@@ -81,7 +81,7 @@ def report_key(
     """Return the key of a model's report and manifest."""
     inputs: dict[str, object] = {
         "model": model,
-        "cases": [(case.id, case.patient, case.site) for case in plan.cases],
+        "cases": [(case.id, case.patient, case.group, case.site) for case in plan.cases],
         "recipe": recipe.model_dump(exclude_defaults=True),
         "warnings": [each.message for each in warnings],
     }

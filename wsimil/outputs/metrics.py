@@ -7,7 +7,7 @@ from typing import Any, Self
 from wsimil.errors import InputError
 from wsimil.files import Record, write_json
 from wsimil.settings import TaskName
-from wsimil.targets.scored import Figures, Interval
+from wsimil.targets.scored import Compared, Figures, Interval
 from wsimil.warning import WarningKind, WarningRecord, warning
 
 
@@ -59,6 +59,8 @@ class CovariateComparison(Record):
     """What the slide adds to some clinical columns."""
 
     columns: list[str]
+    missing: dict[str, int] = {}
+    """The number of cases that lack each column."""
     clinical: Figures
     slide: Figures
     both: Figures
@@ -90,7 +92,13 @@ class TrainingDetails(Record):
 class Performance(Record):
     """The figures of some predictions, for all slides and for parts of them."""
 
+    compared: Compared = Compared.POOLED
+    """Which cases the figures of ranking compare, here and in every part but `pooled`."""
     slides: Figures
+    pooled: Figures | None = None
+    """The same slides with all sites pooled, if `slides` guards against site."""
+    uncalled: int = 0
+    """The predictions whose call is withheld. They count only in the figures that need no call."""
     patients: Figures | None
     mean_over_folds: Figures | None
     folds: dict[str, Figures]

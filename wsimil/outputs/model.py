@@ -1,8 +1,5 @@
 """A model's folder: `model.json`, and safetensors files for its members."""
 
-import shutil
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -11,9 +8,8 @@ import numpy as np
 
 from wsimil.errors import InputError
 from wsimil.files import Manifest, Record
-from wsimil.locks import Timeout, file_lock
 from wsimil.outputs.checksums import verified_notes
-from wsimil.outputs.distribution import SlideMeasures, TrainingDistribution
+from wsimil.outputs.distribution import Signature, SlideMeasures, TrainingDistribution
 from wsimil.recipe import EncoderSpec, Recipe, TileFilters
 from wsimil.settings import OperatingPoint, TaskName, Tiling
 from wsimil.targets.kinds import target_for
@@ -42,6 +38,8 @@ class FoldRecord(Record):
     thresholds: list[float]
     priors: list[float] | None = None
     """See `Calibration`. In format 1 they are the thresholds."""
+    learned: bool = True
+    """Whether its members did better than guessing on their validation cases."""
 
 
 class TrainingSlide(Record):
@@ -50,6 +48,8 @@ class TrainingSlide(Record):
     patient_id: str | None
     fingerprint: str | None
     features: str
+    site: str = ""
+    signature: Signature | None = None
 
 
 class ModelManifest(Manifest):
@@ -57,9 +57,9 @@ class ModelManifest(Manifest):
 
     FILE: ClassVar[str] = "model.json"
     MADE_BY: ClassVar[str] = "`wsimil train`"
-    NEWEST: ClassVar[int] = 2
+    NEWEST: ClassVar[int] = 3
 
-    format: int = 2
+    format: int = 3
     key: str
     """Changes with anything that the members were made from."""
     report_key: str | None = None
@@ -69,6 +69,8 @@ class ModelManifest(Manifest):
     classes: list[str]
     """The outputs' names. Of two classes, the second is the positive one."""
     thresholds: list[float]
+    learned: bool = True
+    """Whether any fold did. If not, every call is withheld."""
     operating_point: OperatingPoint = OperatingPoint()
     exact_evidence: bool = True
     linear: bool | None = None
@@ -144,52 +146,11 @@ class ModelManifest(Manifest):
                     "Copy the whole model folder again, or train again."
                 ) from None
 
-    def remove_unused_members(self, folder: Path) -> None:
-        """Remove the members of earlier models, and the candidates that were not chosen."""
-        for other in (folder / "members").iterdir():
-            if other.is_dir() and other.name != self.key:
-                shutil.rmtree(other)
-        used = {folder / member.file for member in self.members}
-        for file in set((folder / "members" / self.key).iterdir()) - used:
-            file.unlink()
-
-
-def check_model_folder(out: Path) -> None:
-    """Refuse a folder that holds something that training must not replace."""
-    if (out / ModelManifest.FILE).exists():
-        ModelManifest.read(out)  # this refuses a model from a later release
-    elif out.is_dir() and any(out.glob("*.json")) and not (out / "members").exists():
-        raise InputError(f"{out} holds something other than one model. Choose another folder.")
-
 
 def check_copy_folder(out: Path) -> None:
     """Refuse a folder for the copy of a model, unless it is new."""
     if out.is_file() or any(out.glob("*")):
         raise InputError(f"{out} is not empty. Choose a new folder for the new model.")
-
-
-@contextmanager
-def locked_for_training(out: Path) -> Iterator[None]:
-    """Keep a second run from training into the same folder."""
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(file_lock(out / ".lock", timeout=0))
-        except Timeout:
-            raise InputError(f"Another run is training into {out}. Wait for it to end.") from None
-        yield
-
-
-def is_finished(out: Path, report_key: str, networks: Collection[str]) -> bool:
-    """Say whether `out` holds a whole model of these networks, with a report that has this key."""
-    try:
-        manifest = ModelManifest.read(out)
-        manifest.check_files(out)
-    except InputError:
-        return False
-    written = all((out / n).exists() for n in ("metrics.json", "report.html", "predictions.csv"))
-    # A manifest that names other code than was asked for is never trusted.
-    as_asked = all(member.network in networks for member in manifest.members)
-    return written and as_asked and manifest.report_key == report_key
 
 
 @lru_cache(maxsize=4)

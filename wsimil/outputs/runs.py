@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from wsimil.cohort.sites import site_proof
 from wsimil.errors import InputError
 from wsimil.outputs.metrics import read_metrics
 from wsimil.outputs.model import ModelManifest
 from wsimil.outputs.results import ResultsManifest
 from wsimil.targets.scored import Scored, ScoredSlide
 from wsimil.targets.target import Target
-from wsimil.warning import WarningKind
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +20,6 @@ class Run:
     folder: Path
     target: Target
     scored: Scored
-    seen_in_training: frozenset[str] = frozenset()
 
 
 def read_runs(folders: Sequence[Path]) -> dict[str, Run]:
@@ -40,18 +39,16 @@ def read_run(folder: Path) -> Run:
     if (folder / ResultsManifest.FILE).exists():
         results = ResultsManifest.read(folder)
         if not (scored := results.scored()):
-            raise InputError(f"{folder} has no labels. Run `wsimil predict` again with --labels.")
+            raise InputError(
+                f"{folder} has no labelled slide that is new to its model. Run `wsimil predict` "
+                "again with --labels, and on training slides with --out-of-fold."
+            )
         if any(scored.folds) and not results.fold_thresholds:
             raise InputError(
                 f"{folder} is from an earlier release, and lacks its folds' thresholds. "
                 "Give its model's folder instead, or run `wsimil predict` again."
             )
-        seen = (
-            r.slide_id for r in results.slides if WarningKind.SEEN_IN_TRAINING in r.warning_kinds
-        )
-        return Run(
-            folder=folder, target=results.target, scored=scored, seen_in_training=frozenset(seen)
-        )
+        return Run(folder=folder, target=results.target, scored=scored)
     if (folder / "model" / ModelManifest.FILE).exists():
         return read_run(folder / "model")
     model = ModelManifest.read(folder)
@@ -61,7 +58,10 @@ def read_run(folder: Path) -> Run:
         ScoredSlide(
             id=row["slide_id"],
             patient=row["patient_id"] or row["slide_id"],
+            group=row.get("group", ""),
             site=row["site"],
+            new_site=row.get("new_site", False),
+            called=model.folds[row["fold"]].learned,
             fold=row["fold"],
             label=model.target.read_label(str(row["label"])),
             values=[row[name] for name in names],
@@ -76,4 +76,6 @@ def read_run(folder: Path) -> Run:
             f"{folder} has no out-of-fold predictions. Give the folder that `train` wrote, or the "
             "results of `predict --labels`."
         )
-    return Run(folder=folder, target=model.target, scored=Scored.of(slides))
+    return Run(
+        folder=folder, target=model.target, scored=site_proof(model.target, Scored.of(slides))
+    )

@@ -11,9 +11,10 @@ from wsimil.training.cross_validation import CrossValidation, TrainedFold
 from wsimil.training.optimiser import WEIGHT_DECAY
 
 INTERVALS = (
-    "Intervals are 95 % percentile intervals of 1,000 bootstrap samples of patients, and Wilson's "
-    "for proportions, without the variation of training itself. A patient gets the mean "
-    "prediction of their slides."
+    "The 95 % intervals take their variance from 1,000 bootstrap samples of patients, without the "
+    "variation of training itself. They are Wilson's for proportions, AUCs and c-indices, and "
+    "Fisher's for correlations. A patient gets the mean prediction of their slides, without those "
+    "that are out of distribution if there are others."
 )
 
 
@@ -64,7 +65,7 @@ def _folds(work: CrossValidation) -> str:
         patients = f"of {len({case.patient for case in plan.cases})} patients"
     return (
         f"{len(work.slides)} slides {patients}, as one bag per {splitting.bag}, were split into "
-        f"{len(plan.folds)} {folds}, grouped by {splitting.group_by} (seed {splitting.seed})."
+        f"{len(plan.folds)} {folds}, grouped by {plan.grouped_by} (seed {splitting.seed})."
     )
 
 

@@ -22,16 +22,20 @@ from wsimil.outcome import Outcome
 from wsimil.outputs.distribution import SlideMeasures
 from wsimil.outputs.metrics import FoldChoice, Metrics, TrainingDetails, read_metrics
 from wsimil.outputs.model import ModelManifest
+from wsimil.outputs.model_folder import make_room, remove_unused_members
 from wsimil.report.methods import training_methods
 from wsimil.report.pages import write_model_report
 from wsimil.store.moments import Moments
 from wsimil.tables import write_csv
 from wsimil.targets.scored import Scored
+from wsimil.targets.target import no_call
 from wsimil.training.cross_validation import CrossValidation, TrainedFold
 from wsimil.warning import WarningRecord
 
 log = logging.getLogger(__name__)
 
+_FOR_SCORING = ("group", "new_site")
+"""These are in the rows of `metrics.json`, for `compare`, and not in the table."""
 _LIBRARIES = ("wsimil", "torch", "timm", "numpy", "scikit-learn", "zarr", "openslide-bin")
 
 
@@ -45,6 +49,7 @@ class Study:
     """Each fold's predictions for its test cases."""
     moments: Mapping[str, Moments]
     measures: SlideMeasures
+    report_key: str
 
     @cached_property
     def warnings(self) -> list[WarningRecord]:
@@ -53,7 +58,7 @@ class Study:
 
     @cached_property
     def manifest(self) -> ModelManifest:
-        return self.work.manifest(self.trained, self.moments, self.warnings)
+        return self.work.manifest(self.trained, self.moments, self.report_key)
 
     @property
     def failed(self) -> dict[str, str]:
@@ -68,35 +73,41 @@ def work_warnings(work: CrossValidation) -> list[WarningRecord]:
     return found + colour_warnings(len(work.shifts), work.unshifted)
 
 
-def write_model(study: Study) -> None:
+def write_model(study: Study, *, replace: bool) -> None:
     """Score the out-of-fold predictions, and write the report and, last, `model.json`."""
     work, out = study.work, study.work.out
     by_fold = (
-        HeldOut(values=values, priors=each.priors, thresholds=each.thresholds)
+        HeldOut(values=values, priors=each.priors, thresholds=each.thresholds, learned=each.learned)
         for each, values in zip(study.trained, study.held_out, strict=True)
     )
     scored = score_out_of_fold(work.plan, by_fold)
     metrics, rows = _metrics(study, scored), _prediction_rows(study, scored)
-    (out / ModelManifest.FILE).unlink(missing_ok=True)
-    write_csv(out / "predictions.csv", list(rows[0]), rows)
+    table = list(map(_table_row, rows))
+    make_room(out, work.key, replace=replace)
+    write_csv(out / "predictions.csv", list(table[0]), table)
     metrics.write(out, predictions=rows)
     curves = [curve for each in study.trained for curve in each.curves]
     write_model_report(
         out / "report.html", target=work.plan.target, metrics=metrics, scored=scored, curves=curves
     )
     study.manifest.model_copy(update={"measures_checksum": study.measures.write(out)}).write(out)
-    study.manifest.remove_unused_members(out)
+    remove_unused_members(out, study.manifest)
 
 
 def model_outcome(out: Path, *, already_logged: Collection[WarningRecord]) -> Outcome:
     """Log what the finished model in `out` found, and return it."""
-    metrics, rows = read_metrics(out)
+    metrics, stored = read_metrics(out)
+    rows = list(map(_table_row, stored))
     failed = {slide: report_failure(slide, cause) for slide, cause in metrics.failed.items()}
     log.info("%s", metrics.summary)
     log_warnings(each for each in metrics.warnings if each not in already_logged)
     report = out / "report.html"
     log.info("Model report: %s", report)
     return Outcome(path=out, rows=rows, failed=failed, metrics=metrics.as_dict(), report=report)
+
+
+def _table_row(row: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in row.items() if name not in _FOR_SCORING}
 
 
 def _metrics(study: Study, scored: Scored) -> Metrics:
@@ -107,7 +118,7 @@ def _metrics(study: Study, scored: Scored) -> Metrics:
         cohort=work.plan.cohort,
         thresholds=study.manifest.thresholds,
         operating_point=work.operating_point,
-        which="{} that it was not trained on",
+        which="{} that the model was not trained on",
         warnings=study.warnings,
         failed=study.failed,
         methods=training_methods(work, study.trained),
@@ -137,7 +148,11 @@ def _training_details(study: Study, scored: Scored) -> TrainingDetails:
             )
             for each in study.trained
         },
-        settings=work.splitting.model_dump(mode="json") | work.fitting.model_dump(mode="json"),
+        settings={
+            **work.splitting.model_dump(mode="json"),
+            "group_by": plan.grouped_by,
+            **work.fitting.model_dump(mode="json"),
+        },
         candidates={name: asdict(candidate) for name, candidate in work.candidates.items()},
         versions={"python": platform.python_version(), **{n: version(n) for n in _LIBRARIES}},
     )
@@ -148,16 +163,21 @@ def _prediction_rows(study: Study, scored: Scored) -> list[dict[str, Any]]:
     rows = []
     for row in np.argsort(scored.ids, kind="stable"):
         slide_id, values = str(scored.ids[row]), scored.values[row].tolist()
+        decision = target.decide(values, scored.thresholds[row].tolist())
         rows.append(
             {
                 "slide_id": slide_id,
                 "patient_id": str(scored.patients[row]) if cohort.has_patients else "",
                 "status": "done",
                 **target.label_columns(target.label_text(scored.labels[row])),
-                **target.columns(values, target.decide(values, scored.thresholds[row].tolist())),
+                **target.columns(
+                    values, decision if scored.called[row] else no_call(target.outputs)
+                ),
                 "n_tiles": len(study.work.features.bags[slide_id]),
                 "fold": str(scored.folds[row]),
                 "site": str(scored.sites[row]),
+                "group": str(scored.groups[row]),
+                "new_site": bool(scored.new_site[row]),
             }
         )
     for slide_id in study.failed:

@@ -20,7 +20,8 @@ from wsimil.jobs.prediction_plan import PredictionPlan
 from wsimil.keywords import RunKeywords
 from wsimil.logs import log_warnings
 from wsimil.outcome import Outcome
-from wsimil.outputs.model import ModelManifest, check_model_folder
+from wsimil.outputs.model import ModelManifest
+from wsimil.outputs.model_folder import check_model_folder
 from wsimil.outputs.results import check_results_folder
 from wsimil.ownership import claim
 from wsimil.report.biomarkers import OVERVIEW_FILES, write_overview
@@ -73,7 +74,9 @@ def run(
     plans = [checked_plan(labels, column, ids=ids) for column in columns]
     for column, planned in zip(columns, plans, strict=True):
         checked_drawing(chosen[Drawing], planned.target.outputs)
-        check_model_folder(out / "model" / column.folder)
+        check_model_folder(
+            out / "model" / column.folder, planned, replace=chosen[Replacing].replace
+        )
         check_results_folder(out / "results" / column.folder, ids)
     if several:
         several.check_folder(out / "model")

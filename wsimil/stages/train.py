@@ -11,22 +11,28 @@ from wsimil.cluster.connect import shared
 from wsimil.cohort.plan import split
 from wsimil.embedding.specs import permitted
 from wsimil.errors import some
+from wsimil.evaluation.bag_audit import with_scans
+from wsimil.evaluation.copies import copies_among
 from wsimil.jobs.models_to_run import checked_plan, columns_of, several_to_train
 from wsimil.jobs.training import check_memory, measure_training_slides, read_moments, train_and_test
 from wsimil.jobs.variations import measure_shifts
 from wsimil.keywords import TrainKeywords
 from wsimil.logs import log_warnings, logged
 from wsimil.outcome import Outcome
-from wsimil.outputs.model import check_model_folder, is_finished, locked_for_training
+from wsimil.outputs.model_folder import REPORT_FILES, check_model_folder, is_finished
+from wsimil.ownership import claim
 from wsimil.report.biomarkers import write_overview
 from wsimil.report.model import Study, model_outcome, work_warnings, write_model
 from wsimil.settings import (
     Architecture,
     Compute,
     Features,
+    Labelling,
     OperatingPoint,
     PathLike,
+    Replacing,
     Settings,
+    Splitting,
     lists_settings,
 )
 from wsimil.slides.find import Source
@@ -67,30 +73,37 @@ def train_on(
     several = several_to_train(chosen)
     if several:
         several.check_folder(out)
-    works = {
-        column.name: CrossValidation(
+    works, replacing = {}, chosen[Replacing].replace
+    for column in columns_of(chosen, several):
+        planned = checked_plan(labels, column, ids=features.ids, lost=features.failed)
+        cohort = with_scans(planned.cohort, planned.target, features.bags)
+        works[column.name] = work = CrossValidation(
             candidates=candidates(chosen[Architecture]),
             features=features,
-            plan=checked_plan(labels, column, ids=features.ids, lost=features.failed),
+            plan=split(cohort, chosen[Splitting], features.failed),
             out=out / column.folder,
             fitting=fitting_for(chosen),
             operating_point=chosen[OperatingPoint],
         )
-        for column in columns_of(chosen, several)
-    }
-    for work in works.values():
-        check_model_folder(work.out)
-    if not several:
-        return _train(works[""], chosen[Compute], remote)
-    with shared(chosen[Compute], "model", _MANY_TASKS) as compute:
-        outcomes = {name: _train(work, compute, remote) for name, work in works.items()}
-    return write_overview(out, several, outcomes, "Cross-validation")
+        check_model_folder(work.out, work.plan, replace=replacing)
+        work_warnings(work)  # this refuses bags that give the label away
+    with claim(out, inputs=[labels, chosen[Labelling].slide_table, *chosen[Splitting].splits]):
+        if not several:
+            return _train(works[""], chosen[Compute], remote, replacing=replacing)
+        with shared(chosen[Compute], "model", _MANY_TASKS) as compute:
+            outcomes = {
+                name: _train(work, compute, remote, replacing=replacing)
+                for name, work in works.items()
+            }
+        return write_overview(out, several, outcomes, "Cross-validation")
 
 
-def _train(work: CrossValidation, compute: Compute, remote: Mapping[str, Source]) -> Outcome:
+def _train(
+    work: CrossValidation, compute: Compute, remote: Mapping[str, Source], *, replacing: bool
+) -> Outcome:
     """Train one model, unless its folder has it already."""
     out, features = work.out, work.features
-    with logged(out, "train"), locked_for_training(out):
+    with claim(out, writes=REPORT_FILES), logged(out, "train"):
         work.plan.cohort.log_reading()
         if work.fitting.colour_augmentation:
             shifts, failed = measure_shifts(features, list(work.training_slides), compute, remote)
@@ -98,23 +111,30 @@ def _train(work: CrossValidation, compute: Compute, remote: Mapping[str, Source]
         warnings = work_warnings(work)
         log_warnings(warnings)
         networks = [candidate.network for candidate in work.candidates.values()]
-        if is_finished(out, work.report_key(warnings), networks):
+        if is_finished(out, report_key := work.report_key(warnings), networks):
             log.info("%s is already trained on these slides with these settings.", out)
         else:
-            write_model(_cross_validate(work, compute))
+            write_model(_cross_validate(work, compute, report_key), replace=replacing)
         return model_outcome(out, already_logged=warnings)
 
 
-def _cross_validate(work: CrossValidation, compute: Compute) -> Study:
+def _cross_validate(work: CrossValidation, compute: Compute, report_key: str) -> Study:
     with shared(compute, "model", sum(len(fold.members) for fold in work.plan.folds)) as compute:
         check_memory(work, compute)
         moments, damaged = read_moments(work, compute)
-        if damaged:
-            features = work.features.without(damaged)
-            replanned = split(work.plan.cohort, work.splitting, features.failed)
-            work = replace(work, features=features, plan=replanned)
+        # Only now that the bags are read do damage and converted copies of a scan show.
+        features = work.features.without(damaged)
+        cohort = work.plan.cohort.with_copies(copies_among(moments))
+        work = replace(work, features=features, plan=split(cohort, work.splitting, features.failed))
         work.plan.log_summary()
         log.info("Training %s.", some(work.candidates))
         trained, held_out = train_and_test(work, moments, compute)
         measures = measure_training_slides(work, moments, compute)
-    return Study(work=work, trained=trained, held_out=held_out, moments=moments, measures=measures)
+    return Study(
+        work=work,
+        trained=trained,
+        held_out=held_out,
+        moments=moments,
+        measures=measures,
+        report_key=work.report_key(work_warnings(work)) if damaged else report_key,
+    )

@@ -5,9 +5,14 @@ from wsimil.targets.target import Target
 from wsimil.warning import WarningKind, WarningRecord, warning
 
 
+def headline_name(target: Target) -> str:
+    """Return the name of the target's main figure."""
+    return next(iter(target.figure_titles))
+
+
 def headline(target: Target, figures: Figures) -> Interval | None:
     """Return the target's main figure."""
-    return figures[next(iter(target.figure_titles))]
+    return figures[headline_name(target)]
 
 
 def headline_title(target: Target) -> str:

@@ -1,10 +1,13 @@
 """Metrics of classification, computed for many rows of case weights at once."""
 
+from statistics import harmonic_mean
+
 import numpy as np
 from numpy.typing import NDArray
 
 from wsimil.arrays import Floats
-from wsimil.targets.scored import Flags, Labels, Scored
+from wsimil.targets import intervals
+from wsimil.targets.scored import Flags, Interval, Labels, Scored
 
 _BINS = 10
 
@@ -43,12 +46,17 @@ def figures(scored: Scored, weights: Floats, only: int | None = None) -> dict[st
     """
 
     def rate(hit: NDArray[np.bool_], among: NDArray[np.bool_]) -> Floats:
+        among = among & scored.called
         return np.asarray((weights @ (hit & among)) / (weights @ among))
 
     labels, classes = scored.labels, evaluated_classes(scored) if only is None else [only]
     chosen, scores = predicted(scored.values, scored.thresholds), comparable_probabilities(scored)
     with np.errstate(invalid="ignore", divide="ignore"):
         auc, precision = np.mean([_ranking(scores[:, c], labels == c, weights) for c in classes], 0)
+        if len(blocks := scored.comparable()) > 1:
+            auc = np.mean(
+                [_auc_within(blocks, scores[:, c], labels == c, weights) for c in classes], 0
+            )
         recalls = [rate(chosen == c, labels == c) for c in np.unique(labels)]
         if only is not None:
             recalls = [rate(chosen == only, labels == only), rate(chosen != only, labels != only)]
@@ -63,14 +71,58 @@ def figures(scored: Scored, weights: Floats, only: int | None = None) -> dict[st
         }
 
 
-def proportions(scored: Scored, only: int | None = None) -> dict[str, Flags | None]:
+def _proportions(scored: Scored, only: int | None) -> dict[str, Flags | None]:
     """Return the cases that each proportion is taken of, or None for a mean over classes."""
     classes = evaluated_classes(scored) if only is None else [only]
     labelled = scored.labels == classes[0]
     chosen = predicted(scored.values, scored.thresholds) == classes[0]
     among = {"sensitivity": labelled, "specificity": ~labelled, "ppv": chosen, "npv": ~chosen}
-    own = {name: cases if len(classes) == 1 else None for name, cases in among.items()}
+    own = {
+        name: cases & scored.called if len(classes) == 1 else None for name, cases in among.items()
+    }
     return own | {"balanced_accuracy": None}
+
+
+def _auc_within(
+    blocks: list[NDArray[np.intp]], score: Floats, positive: Flags, weights: Floats
+) -> Floats:
+    """Return the share of all pairs within a block that are in order."""
+    in_order, pairs = np.zeros((2, len(weights)))
+    for rows in blocks:
+        own = (weights[:, rows] @ positive[rows]) * (weights[:, rows] @ ~positive[rows])
+        in_order += own * np.nan_to_num(_ranking(score[rows], positive[rows], weights[:, rows])[0])
+        pairs += own
+    return np.asarray(in_order / pairs)
+
+
+def interval(
+    name: str, values: Floats, scored: Scored, *, averaged: bool, only: int | None = None
+) -> Interval:
+    """Return a metric's interval, given the metric and then its resamples."""
+    units, classes = scored.independent, evaluated_classes(scored) if only is None else [only]
+    if name in (counted := _proportions(scored, only)):
+        among = counted[name]
+        own = units if among is None else units[among]
+        exact = among is not None and not averaged
+        patients = len(set(own))
+        if among is None:  # a mean over classes is no surer than its classes, counted alike
+            sizes = [len(set(units[scored.labels == c])) for c in np.unique(scored.labels)]
+            patients = round(len(sizes) * harmonic_mean(sizes))
+        return intervals.proportion(values, patients=patients, cases=len(own), exact=exact)
+    if name == "average_precision":
+        positives = harmonic_mean([len(set(units[scored.labels == c])) for c in classes])
+        return intervals.concordance(values, positives)
+    size = harmonic_mean([_auc_size(scored, scored.labels == c) for c in classes])
+    return intervals.concordance(values, size)
+
+
+def _auc_size(scored: Scored, positive: Flags) -> float:
+    """Return the number of cases of a proportion that is about as sure as this AUC."""
+    size = 0.0
+    for rows in scored.comparable():
+        units = scored.independent[rows]
+        size += 2 * harmonic_mean([len(set(units[s])) for s in (positive[rows], ~positive[rows])])
+    return max(1, min(size, len(set(scored.independent))))
 
 
 def _ranking(score: Floats, positive: NDArray[np.bool_], weights: Floats) -> tuple[Floats, Floats]:

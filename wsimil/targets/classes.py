@@ -1,7 +1,7 @@
 """Classification, of two classes or more."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from wsimil.arrays import Floats, Texts
-from wsimil.errors import counted
 from wsimil.settings import TaskName
 from wsimil.targets import class_figures
 from wsimil.targets.chance import chance_warnings
 from wsimil.targets.class_calibration import calibrate_logits, threshold_probabilities
-from wsimil.targets.scored import Figures, Flags, Labels, Scored
-from wsimil.targets.target import Calibration
+from wsimil.targets.scored import Figures, Interval, Labels, Scored
+from wsimil.targets.target import Calibration, no_call
 from wsimil.warning import WarningKind, WarningRecord, warning
 
 if TYPE_CHECKING:
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
     from wsimil.models.bag_model import BagModel, BagOutputs
 
 _FEW_PATIENTS = 20
-_CONSTANT_WITHIN = 0.01
 _TITLES = {
     "auc": "AUC",
     "average_precision": "Average precision",
@@ -118,11 +116,16 @@ class Classes:
 
     def explained_output(self, decision: str) -> str:
         """Return the positive one of two classes, or else the predicted one."""
-        return self.names[1] if len(self.names) == 2 else decision
+        is_withheld = decision == no_call(self.names)
+        return self.names[-1] if len(self.names) == 2 or is_withheld else decision
 
     @property
     def figure_titles(self) -> Mapping[str, str]:
         return _TITLES
+
+    @property
+    def figures_of_ranking(self) -> Collection[str]:
+        return ("auc",)
 
     @property
     def chance(self) -> float:
@@ -134,46 +137,35 @@ class Classes:
     def figures(self, scored: Scored, weights: Floats) -> dict[str, Floats]:
         return class_figures.figures(scored, weights)
 
-    def proportions(self, scored: Scored) -> dict[str, Flags | None]:
-        return class_figures.proportions(scored)
+    def interval(self, name: str, values: Floats, scored: Scored, *, averaged: bool) -> Interval:
+        return class_figures.interval(name, values, scored, averaged=averaged)
 
     def warnings(self, scored: Scored, figures: Figures) -> list[WarningRecord]:
         found = chance_warnings(self, figures)
-        if (auc := figures["auc"]) is None:
+        if len(set(scored.labels)) < 2:
             message = "The scored slides are all of one class, so there is no AUC."
             found.append(warning(WarningKind.FEW_PATIENTS, message))
-        counts = Counter(c for _, c in set(zip(scored.patients, scored.labels, strict=True)))
+        counts = Counter(c for _, c in set(zip(scored.groups, scored.labels, strict=True)))
         few = [
             f"{counts[c]} for {n}" for c, n in enumerate(self.names) if counts[c] < _FEW_PATIENTS
         ]
         if few:
             message = f"There are few patients ({', '.join(few)}), so the metrics are imprecise."
             found.append(warning(WarningKind.FEW_PATIENTS, message))
-        if auc and auc.low == 1:
-            message = (
-                "A bootstrap cannot show the uncertainty of a perfect score, so the true AUC may "
-                "lie below its interval."
-            )
-            found.append(warning(WarningKind.INTERVAL_TOO_NARROW, message))
-        if constant := [name for name, fold in scored.by_fold().items() if _is_constant(fold)]:
-            what = "Folds that learned nothing, and give all slides about one probability"
-            message = (
-                f"{counted(what, constant)} More training cases, or another --model, may help."
-            )
-            found.append(warning(WarningKind.NOTHING_LEARNED, message))
         return found
 
     def summary(self, scored: Scored, figures: Figures) -> str:
-        auc, balanced = figures["auc"], figures["balanced_accuracy"]
+        balanced = figures["balanced_accuracy"]
         sensitivity, specificity = figures["sensitivity"], figures["specificity"]
-        if not (auc and balanced and sensitivity and specificity):
+        if not scored.called.any():
+            return ""
+        if not (balanced and sensitivity and specificity):
             correct = class_figures.predicted(scored.values, scored.thresholds) == scored.labels
-            return f"has an accuracy of {correct.mean():.0%}."
-        words = f"has an AUC of {auc.in_words()}."
+            return f"Accuracy is {correct[scored.called].mean():.0%}."
         if len(self.names) > 2:
-            return f"{words} Balanced accuracy is {balanced.value:.0%}."
+            return f"Balanced accuracy is {balanced.value:.0%}."
         return (
-            f"{words} With {self.names[1]} as the positive class, sensitivity is "
+            f"With {self.names[1]} as the positive class, sensitivity is "
             f"{sensitivity.value:.0%} and specificity {specificity.value:.0%}."
         )
 
@@ -204,10 +196,5 @@ class OneAgainstRest(Classes):
     def figures(self, scored: Scored, weights: Floats) -> dict[str, Floats]:
         return class_figures.figures(scored, weights, only=self.index)
 
-    def proportions(self, scored: Scored) -> dict[str, Flags | None]:
-        return class_figures.proportions(scored, only=self.index)
-
-
-def _is_constant(fold: Scored) -> bool:
-    varied = len(fold.ids) > 3 and len(set(fold.labels)) > 1
-    return varied and bool(np.ptp(fold.values, 0).max() < _CONSTANT_WITHIN)
+    def interval(self, name: str, values: Floats, scored: Scored, *, averaged: bool) -> Interval:
+        return class_figures.interval(name, values, scored, averaged=averaged, only=self.index)

@@ -1,6 +1,6 @@
 """Regression: the label is a number."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -10,7 +10,7 @@ from wsimil.arrays import Floats, Texts
 from wsimil.settings import TaskName
 from wsimil.targets import regression_figures
 from wsimil.targets.chance import chance_warnings
-from wsimil.targets.scored import Figures, Labels, Scored
+from wsimil.targets.scored import Figures, Interval, Labels, Scored
 from wsimil.targets.single_output import LEAST_SCALE, SingleOutput
 from wsimil.targets.target import Calibration
 from wsimil.warning import WarningKind, WarningRecord, warning
@@ -105,6 +105,10 @@ class Regression(SingleOutput):
         return _TITLES
 
     @property
+    def figures_of_ranking(self) -> Collection[str]:
+        return ("pearson", "spearman")
+
+    @property
     def chance(self) -> float:
         return 0.0
 
@@ -113,6 +117,9 @@ class Regression(SingleOutput):
 
     def figures(self, scored: Scored, weights: Floats) -> dict[str, Floats]:
         return regression_figures.figures(scored, weights)
+
+    def interval(self, name: str, values: Floats, scored: Scored, *, averaged: bool) -> Interval:
+        return regression_figures.interval(name, values, scored)
 
     def warnings(self, scored: Scored, figures: Figures) -> list[WarningRecord]:
         found = chance_warnings(self, figures)
@@ -129,15 +136,12 @@ class Regression(SingleOutput):
         return found
 
     def summary(self, scored: Scored, figures: Figures) -> str:
-        pearson, spearman, error = (figures[name] for name in ("pearson", "spearman", "mae"))
+        spearman, error = figures["spearman"], figures["mae"]
         assert error
-        words = f"mean absolute error of {_number(error.value)}, in the label's units."
-        if not (pearson and spearman):
-            return f"has a {words}"
-        return (
-            f"has a Pearson correlation of {pearson.in_words()}, a Spearman correlation of "
-            f"{spearman.value:.3f} and a {words}"
-        )
+        words = f"mean absolute error is {_number(error.value)}, in the label's units."
+        if not spearman:
+            return f"The {words}"
+        return f"Spearman correlation is {spearman.value:.3f}, and the {words}"
 
     def how_figures_are_computed(self, scored: Scored) -> str:
         if scored.overlapping:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
+from enum import StrEnum
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +16,17 @@ from wsimil.files import Record
 Labels = NDArray[Any]
 """One label for each case, along the first axis."""
 Flags = NDArray[np.bool_]
+
+
+class Compared(StrEnum):
+    """Which cases the figures of ranking compare. `cohort/sites.py` chooses. Values are stored."""
+
+    POOLED = "pooled"
+    WITHIN_SITES = "within sites"
+    BETWEEN_SITES = "between sites"
+    """Each site has one label, and is new to the model. The sites are resampled."""
+    NOT_AT_ALL = "not at all"
+    """No figure of ranking can tell the label from the site."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +42,11 @@ class ScoredSlide:
     thresholds: Sequence[float]
     priors: Sequence[float] | None = None
     """By default, the thresholds."""
+    group: str = ""
+    """By default, the patient."""
+    new_site: bool = False
+    called: bool = True
+    usual: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +55,11 @@ class Scored:
 
     ids: Texts
     patients: Texts
+    groups: Texts
+    """The patients who may be one person share a name here, and are resampled together."""
     sites: Texts
+    new_site: Flags
+    """Whether the members that made the prediction saw no case of its site."""
     folds: Texts
     """The fold that held the slide out, or an empty string."""
     labels: Labels
@@ -48,6 +69,13 @@ class Scored:
     """The thresholds of the members that made each prediction."""
     priors: Floats
     """What those members predict for a case of which nothing is known."""
+    called: Flags
+    """False where the class or the risk group is withheld."""
+    usual: Flags
+    """False for a slide that is out of distribution."""
+    blocks: Texts
+    """The sites, or the parts of sites, that `compared` speaks of."""
+    compared: Compared = Compared.POOLED
 
     @classmethod
     def of(cls, slides: Iterable[ScoredSlide]) -> Self:
@@ -56,16 +84,37 @@ class Scored:
         return cls(
             ids=np.array([row.id for row in rows]),
             patients=np.array([row.patient for row in rows]),
+            groups=np.array([row.group or row.patient for row in rows]),
             sites=np.array([row.site for row in rows]),
+            new_site=np.array([row.new_site for row in rows]),
             folds=np.array([row.fold for row in rows]),
             labels=np.array([row.label for row in rows]),
             values=np.array([row.values for row in rows]),
             thresholds=np.array([row.thresholds for row in rows]),
             priors=np.array([row.priors or row.thresholds for row in rows]),
+            called=np.array([row.called for row in rows]),
+            usual=np.array([row.usual for row in rows]),
+            blocks=np.full(len(rows), ""),
         )
 
     def __getitem__(self, rows: NDArray[Any]) -> "Scored":
-        return Scored(**{field.name: getattr(self, field.name)[rows] for field in fields(self)})
+        columns = (field.name for field in fields(self) if field.name != "compared")
+        return replace(self, **{name: getattr(self, name)[rows] for name in columns})
+
+    def pooled(self) -> "Scored":
+        """Return the same rows, with every case compared to every other."""
+        return replace(self, blocks=np.full(len(self.ids), ""), compared=Compared.POOLED)
+
+    @property
+    def independent(self) -> Texts:
+        """The unit that the bootstrap draws, for each row."""
+        return self.blocks if self.compared is Compared.BETWEEN_SITES else self.groups
+
+    def comparable(self) -> list[NDArray[np.intp]]:
+        """Return the sets of rows within which cases are compared."""
+        if self.compared is not Compared.WITHIN_SITES:
+            return [np.arange(len(self.ids))]
+        return [np.flatnonzero(self.blocks == block) for block in np.unique(self.blocks)]
 
     @property
     def overlapping(self) -> bool:
@@ -78,13 +127,17 @@ class Scored:
         return {name: self[self.folds == name] for name in names}
 
     def by_patient(self) -> "Scored":
-        """Average each patient's slides. A patient whose slides differ in label has no row."""
+        """Average each patient's slides. A patient whose slides differ in label has no row.
+
+        A slide that is out of distribution counts only if the patient has no other.
+        """
         rows = defaultdict(list)
         for row, key in enumerate(zip(self.patients, self.folds, strict=True)):
             rows[key].append(row)
         agreeing = [own for own in rows.values() if (self.labels[own] == self.labels[own[0]]).all()]
-        first = self[np.array([own[0] for own in agreeing], int)]
-        means = np.array([self.values[own].mean(0) for own in agreeing])
+        counted = [[row for row in own if self.usual[row]] or own for own in agreeing]
+        first = self[np.array([own[0] for own in counted], int)]
+        means = np.array([self.values[own].mean(0) for own in counted])
         return replace(first, ids=first.patients, values=means)
 
 

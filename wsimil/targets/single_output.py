@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 from wsimil.arrays import Floats
-from wsimil.targets.scored import Flags, Scored
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -33,6 +32,3 @@ class SingleOutput:
 
     def explained_output(self, decision: str) -> str:
         return self.output
-
-    def proportions(self, scored: Scored) -> dict[str, Flags | None]:
-        return {}

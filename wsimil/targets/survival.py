@@ -1,6 +1,6 @@
 """Survival: the label is a time, and whether it ended in an event or was censored."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -11,7 +11,7 @@ from wsimil.settings import TaskName
 from wsimil.targets import survival_figures
 from wsimil.targets.chance import chance_warnings
 from wsimil.targets.hazards import cox_coefficient, cox_loss, cumulative_hazard
-from wsimil.targets.scored import Figures, Labels, Scored
+from wsimil.targets.scored import Figures, Interval, Labels, Scored
 from wsimil.targets.single_output import LEAST_SCALE, SingleOutput
 from wsimil.targets.target import Calibration
 from wsimil.warning import WarningKind, WarningRecord, warning
@@ -114,6 +114,10 @@ class Survival(SingleOutput):
         return _TITLES
 
     @property
+    def figures_of_ranking(self) -> Collection[str]:
+        return _TITLES
+
+    @property
     def chance(self) -> float:
         return 0.5
 
@@ -123,6 +127,12 @@ class Survival(SingleOutput):
     def figures(self, scored: Scored, weights: Floats) -> dict[str, Floats]:
         return survival_figures.figures(scored, weights)
 
+    def interval(self, name: str, values: Floats, scored: Scored, *, averaged: bool) -> Interval:
+        if name == "time_auc":
+            (time,) = survival_figures.event_times(scored.labels, [0.5])
+            return survival_figures.interval(values, scored, time)
+        return survival_figures.interval(values, scored)
+
     def warnings(self, scored: Scored, figures: Figures) -> list[WarningRecord]:
         found = chance_warnings(self, figures)
         if (events := len(set(scored.patients[scored.labels[:, 1] == 1]))) < _FEW_EVENTS:
@@ -131,16 +141,14 @@ class Survival(SingleOutput):
         return found
 
     def summary(self, scored: Scored, figures: Figures) -> str:
-        if c_index := figures["c_index"]:
-            return f"has a c-index of {c_index.in_words()}."
-        return "has no c-index, since no patient is known to have outlived another."
+        return "" if figures["c_index"] else "No patient is known to have outlived another."
 
     def how_figures_are_computed(self, scored: Scored) -> str:
         words = (
             "Each patient counts once, with the mean risk of their slides. The c-index is "
-            "Harrell's. Uno's weights for censoring, over the whole follow-up. The time-dependent "
-            "AUC is that of the events by the median event time, against the patients who "
-            "outlive it."
+            "Harrell's. Uno's weights for censoring, and counts the events by the time that a "
+            "tenth of the patients outlast. The time-dependent AUC is that of the events by the "
+            "median event time, against the patients who outlive it."
         )
         if len(set(scored.folds)) > 1:
             words += " Folds do not share a scale, so only patients of the same fold are compared."

@@ -4,15 +4,20 @@ Risks from different folds are not on one scale, so only patients of one fold ar
 """
 
 from collections.abc import Callable, Sequence
+from statistics import harmonic_mean
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wsimil.arrays import Floats
+from wsimil.targets import intervals
 from wsimil.targets.hazards import inverse_censoring_weights
-from wsimil.targets.scored import Flags, Labels, Scored
+from wsimil.targets.scored import Flags, Interval, Labels, Scored
 
 _BLOCK = 512
 _TIED_WITHIN = 1e-8
+_UNO_CUT_OFF = 0.9
+"""The quantile of the times at which Uno's c-index stops. Later events would get huge weights."""
 
 Comparable = Callable[[Labels, Labels], Flags]
 """Given some labels and all, it says of each pair whether the first should have more risk."""
@@ -21,6 +26,7 @@ Comparable = Callable[[Labels, Labels], Flags]
 def figures(scored: Scored, weights: Floats) -> dict[str, Floats]:
     """Return each metric for each row of `weights`."""
     censoring = inverse_censoring_weights(scored.labels)
+    censoring[scored.labels[:, 0] >= np.quantile(scored.labels[:, 0], _UNO_CUT_OFF)] = 0
     harrell, uno = _concordance(
         scored, weights, _fails_first, [np.ones(len(censoring)), censoring**2]
     )
@@ -45,6 +51,24 @@ def auc_at(scored: Scored, weights: Floats, time: float) -> Floats:
     return np.asarray(auc)
 
 
+def interval(values: Floats, scored: Scored, time: float = np.inf) -> Interval:
+    """Return the interval of a c-index or, with a `time`, of the AUC at that time."""
+    times, event, size = scored.labels[:, 0], scored.labels[:, 1] == 1, 0.0
+    for rows in _comparable(scored):
+        early = rows[event[rows] & (times[rows] <= time)]
+        late = rows[times[rows] > (time if np.isfinite(time) else times[early].min(initial=time))]
+        size += 2 * harmonic_mean([len(early), len(late)])
+    most = (1 if np.isfinite(time) else 2) * len(set(scored.independent))
+    return intervals.concordance(values, max(1, min(size, most)))
+
+
+def _comparable(scored: Scored) -> list[NDArray[np.intp]]:
+    blocks = scored.comparable()
+    return [
+        own[scored.folds[own] == fold] for own in blocks for fold in np.unique(scored.folds[own])
+    ]
+
+
 def _fails_first(some: Labels, every: Labels) -> Flags:
     """Someone who is censored at the time of an event has outlived it."""
     time, event = some[:, :1], some[:, 1:] == 1
@@ -56,8 +80,7 @@ def _concordance(
 ) -> Floats:
     """Return the share of pairs that are in order, for each weighting of a pair's first case."""
     sums = np.zeros((2, len(importance), len(weights)))
-    for fold in np.unique(scored.folds):
-        own = np.flatnonzero(scored.folds == fold)
+    for own in _comparable(scored):
         labels, risks, events = (
             scored.labels[own],
             scored.values[own, 0],

@@ -1,12 +1,12 @@
 """The interface between a kind of label and the rest of wsimil."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from wsimil.arrays import Floats, Texts
 from wsimil.settings import TaskName
-from wsimil.targets.scored import Figures, Flags, Labels, Scored
+from wsimil.targets.scored import Figures, Interval, Labels, Scored
 from wsimil.warning import WarningRecord
 
 if TYPE_CHECKING:
@@ -16,6 +16,11 @@ if TYPE_CHECKING:
 
 Label = Any
 """A case's label as numbers: a class's index, a value, or a time with its event."""
+
+
+def no_call(outputs: Collection[str]) -> str:
+    """Return the decision that stands for a withheld one. It is never the name of a class."""
+    return "no call" if "uncertain" in outputs else "uncertain"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,6 +117,10 @@ class Target(Protocol):
         """The title of each figure, by its name. The first one is the headline."""
 
     @property
+    def figures_of_ranking(self) -> Collection[str]:
+        """The figures that compare cases with each other, and so can be taken within sites."""
+
+    @property
     def chance(self) -> float:
         """The headline figure of guessing."""
 
@@ -121,14 +130,17 @@ class Target(Protocol):
     def figures(self, scored: Scored, weights: Floats) -> dict[str, Floats]:
         """Return each figure for each row of case weights, or NaN where it is undefined."""
 
-    def proportions(self, scored: Scored) -> dict[str, Flags | None]:
-        """Return the cases that each proportion is taken of. For a mean of several, None."""
+    def interval(self, name: str, values: Floats, scored: Scored, *, averaged: bool) -> Interval:
+        """Return a figure's interval, given the figure and then its resamples.
+
+        An `averaged` figure is the mean of the folds' own.
+        """
 
     def warnings(self, scored: Scored, figures: Figures) -> list[WarningRecord]:
         """Return the warnings that these predictions and their figures call for."""
 
     def summary(self, scored: Scored, figures: Figures) -> str:
-        """Return the end of the sentence that begins 'On 100 slides, the model'."""
+        """Return the sentence that follows the headline figure, or nothing."""
 
     def how_figures_are_computed(self, scored: Scored) -> str:
         """Explain the headline figure for a report."""

@@ -13,6 +13,7 @@ from wsimil.targets.target import Calibration, Target
 
 DROPPED_ABOVE = 1.25
 """A candidate is dropped early only if its loss is over this many times the best one's."""
+_LEAST_GAIN = 1e-3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +60,17 @@ def blend(
         validation_outputs=calibration.scale * mixed + calibration.shift,
         losses={name: float(loss.mean()) for name, loss in losses.items()},
     )
+
+
+def has_learned(target: Target, outputs: Floats, labels: Labels) -> bool:
+    """Say whether validation outputs beat guessing, by about one standard error of their effect."""
+    fitted, guessed = (
+        target.calibrate(x, labels, linear=True).losses for x in (outputs, 0 * outputs)
+    )
+    assert fitted is not None and guessed is not None
+    gains = guessed - fitted
+    # For an effect of z standard errors, the mean gain is z / 2 of its own.
+    return bool(gains.mean() > max(_LEAST_GAIN, gains.std() / np.sqrt(len(gains)) / 2))
 
 
 def far_behind(target: Target, outputs: Mapping[str, Floats], labels: Labels) -> list[str]:

@@ -24,7 +24,7 @@ from wsimil.store.moments import Moments
 from wsimil.store.shifts import FeatureShifts
 from wsimil.targets.operating_point import mean_on_logit_scale, thresholds_at
 from wsimil.targets.scored import Labels
-from wsimil.training.blending import Blend, blend, by_case
+from wsimil.training.blending import Blend, blend, by_case, has_learned
 from wsimil.training.candidates import Candidate
 from wsimil.training.colour_shifts import Shifts, colour_shifts
 from wsimil.training.costs import USUAL_LAYERS, FoldCost, fold_costs
@@ -54,6 +54,7 @@ class TrainedFold:
     dropped: list[str]
     """The candidates that were far behind after a few epochs, and were trained no further."""
     thresholds: list[float]
+    learned: bool
 
     @property
     def priors(self) -> list[float]:
@@ -123,7 +124,7 @@ class CrossValidation:
 
     @property
     def workspace(self) -> Workspace:
-        return Workspace(folder=self.out / "members" / f"{self.key}-unfinished")
+        return Workspace(folder=self.out / "members" / f"{self.key}-work")
 
     @cached_property
     def sizes(self) -> list[int]:
@@ -193,7 +194,7 @@ class CrossValidation:
         self,
         trained: Sequence[TrainedFold],
         moments: Mapping[str, Moments],
-        warnings: Sequence[WarningRecord],
+        report_key: str,
     ) -> ModelManifest:
         """Describe the model that is made of all folds' ensembles."""
         cases, bags = self.plan.cases, self.features.bags
@@ -202,13 +203,14 @@ class CrossValidation:
         thresholds = [each.thresholds for each in trained]
         return ModelManifest(
             key=self.key,
-            report_key=self.report_key(warnings),
+            report_key=report_key,
             task=self.plan.target.task,
             label_columns=self.plan.cohort.label_columns,
             classes=self.plan.target.outputs,
             thresholds=mean_on_logit_scale(thresholds)
             if self.operating_point.asked
             else np.mean(thresholds, 0).tolist(),
+            learned=any(each.learned for each in trained),
             operating_point=self.operating_point,
             tiling=self.recipe.tiling,
             encoder=self.features.encoder,
@@ -222,6 +224,7 @@ class CrossValidation:
                     held_out=[slide for index in each.fold.test for slide in cases[index].slides],
                     thresholds=each.thresholds,
                     priors=each.priors,
+                    learned=each.learned,
                 )
                 for each in trained
             },
@@ -230,6 +233,8 @@ class CrossValidation:
                     patient_id=patient if self.plan.cohort.has_patients else None,
                     fingerprint=bags[slide].slide.fingerprint,
                     features=bags[slide].features.checksum,
+                    site=self.plan.cohort.entries[slide].site,
+                    signature=distribution.signature(moments[slide]),
                 )
                 for slide, patient in self.training_slides.items()
             },
@@ -303,4 +308,5 @@ class CrossValidation:
             curves=curves,
             dropped=dropped,
             thresholds=thresholds,
+            learned=has_learned(target, chosen.validation_outputs, labels),
         )

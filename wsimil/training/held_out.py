@@ -30,7 +30,7 @@ class PredictHeldOut:
             worker.progress(done / len(self.cases.by_index))
             bag = load_stored(self.cases.bags(case))
             predictions.append(ensemble.predict(bag, worker.tick).tolist())
-        write_json(self.file, predictions, recorded=False)
+        write_json(self.file, predictions)
 
 
 def held_out_phase(work: CrossValidation, trained: Sequence[TrainedFold]) -> Phase:

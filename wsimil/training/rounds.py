@@ -64,7 +64,7 @@ class TrainRound:
             trainer.start_from_witnesses(start.filters[member.split], train, worker.tick)
         trainer.fit(train, val, last_epochs(self.fitting.epochs)[self.round], worker.tick)
         write_tensors(workspace.state(member, self.round), trainer.state())
-        write_json(workspace.history(member, self.round), asdict(trainer.history), recorded=False)
+        write_json(workspace.history(member, self.round), asdict(trainer.history))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,13 +6,13 @@ epochs on short lists, and is finished.
 """
 
 import logging
-import shutil
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from wsimil.errors import some
+from wsimil.ownership import remove
 from wsimil.store.moments import Moments
 from wsimil.training.blending import by_case, far_behind
 from wsimil.training.cross_validation import CrossValidation
@@ -64,7 +64,7 @@ class Schedule:
             training = self._train(members, round_)
             yield self._scan(members, round_, training.seconds + training.seconds_after)
             yield training
-            shutil.rmtree(self._workspace.lists(round_), ignore_errors=True)
+            remove(self._workspace.lists(round_))
             self._end_round(round_)
         yield self._finish()
 

@@ -78,5 +78,5 @@ class Workspace:
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
     """Write tensors from any device."""
-    with atomic(path, recorded=False) as part:
+    with atomic(path) as part:
         part.write_bytes(save({name: each.cpu().contiguous() for name, each in tensors.items()}))

@@ -1,0 +1,45 @@
+"""Find the slides that are copies of one scan, also where a copy was converted or saved again."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from wsimil.cohort.groups import sharing
+from wsimil.outputs.distribution import Signature, TrainingDistribution
+from wsimil.store.bag import Bag
+from wsimil.store.moments import Moments
+
+_NEIGHBOURS = 5
+_AMONG_SLIDES = 0.25
+"""A copy lies within this share of the distance to the fifth nearest slide. Slides that were
+compressed again lie at about 0.1, and the two closest of 862 TCGA patients at 0.4."""
+_AMONG_TILES = 0.3
+"""It also lies within this share of the spread of its tiles, unlike a small site's other slides."""
+
+
+def exact_copies(bags: Mapping[str, Bag]) -> list[list[str]]:
+    """Return the slides that have the same file or the same features."""
+    keys = ((s, (b.slide.fingerprint, b.features.checksum)) for s, b in bags.items())
+    return sharing((slide, key) for slide, own in keys for key in own)
+
+
+def copies_among(slides: Mapping[str, Moments]) -> list[list[str]]:
+    """Return the `near_copies` of a cohort."""
+    if not slides:
+        return []
+    distribution = TrainingDistribution.of(np.array([each.mean for each in slides.values()]))
+    return near_copies({slide: distribution.signature(each) for slide, each in slides.items()})
+
+
+def near_copies(signatures: Mapping[str, Signature]) -> list[list[str]]:
+    """Return the pairs of slides whose mean features are far closer than those of other slides."""
+    if len(signatures) <= _NEIGHBOURS:
+        return []
+    names, places = list(signatures), np.array([each.place for each in signatures.values()])
+    spreads = np.array([each.spread or np.inf for each in signatures.values()])
+    distances, nearest = KDTree(places).query(places, _NEIGHBOURS + 1)
+    limits = np.minimum(_AMONG_SLIDES * distances[:, -1], _AMONG_TILES * spreads)
+    close = distances < np.minimum(limits[:, None], limits[nearest])
+    pairs = {tuple(sorted((row, nearest[row, rank]))) for row, rank in np.argwhere(close)}
+    return [[names[one], names[other]] for one, other in sorted(pairs) if one != other]
