@@ -50,7 +50,13 @@ def with_scans(cohort: Cohort, target: Target, bags: Mapping[str, Bag]) -> Cohor
     cases = make_cases(scanned, target, Splitting())
     if not site_predicts_label(target, without_predictions(cases, target)):
         return cohort
-    sites = {s: f"{cohort.entries[s].site or 'scans'} at {e.site}" for s, e in scanned.items()}
+    sites = {}
+    for (
+        slide,
+        entry,
+    ) in scanned.items():  # the site of an earlier result may have the ending already
+        ending = f" at {entry.site}"
+        sites[slide] = (cohort.entries[slide].site.removesuffix(ending) or "scans") + ending
     return cohort.with_sites(sites, "Magnification goes with the label, so it counts as a site.")
 
 

@@ -1,10 +1,9 @@
 """Warnings about predicted slides: how they differ from the training slides, or overlap them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from wsimil.cohort.spelling import id_key
-from wsimil.errors import counted
+from wsimil.errors import counted, some
 from wsimil.evaluation.domain_shift import slide_warnings
 from wsimil.outputs.distribution import Deviations
 from wsimil.outputs.model import ModelManifest
@@ -13,7 +12,6 @@ from wsimil.store.bag import Bag
 from wsimil.warning import WarningKind, WarningRecord, warning
 
 _COUNTED_KINDS = {
-    WarningKind.SEEN_IN_TRAINING: "Not independent: the slide or patient was in training",
     WarningKind.OUT_OF_DISTRIBUTION: "Out of distribution, so their predictions are less reliable",
     WarningKind.FAILED: "Slides with no prediction",
 }
@@ -24,23 +22,13 @@ class TrainingComparison:
 
     def __init__(self, model: ModelManifest) -> None:
         self._model, self._recipe = model, model.known_recipe
-        self._distribution, training = model.distribution, model.trained_on
-        self._by_content = {
-            key: slide_id
-            for slide_id, slide in training.items()
-            for key in (slide.fingerprint, slide.features)
-            if key
-        }
-        self._patients = {id_key(s.patient_id) for s in training.values() if s.patient_id}
+        self._distribution = model.distribution
 
-    def warnings(self, result: SlideResult, bag: Bag, patient_id: str) -> list[WarningRecord]:
+    def warnings(self, result: SlideResult, bag: Bag) -> list[WarningRecord]:
         """Return all that the reader of one slide's prediction should know."""
         found = [warning(WarningKind.TILING, message) for message in bag.warnings]
         differences = self._recipe.differences(bag.recipe)
         found += [warning(WarningKind.RECIPE_DIFFERS, message) for message in differences]
-        # Out of fold, the members saw neither the slide nor its patient.
-        if not result.fold and (overlap := self._overlap(result.slide_id, bag, patient_id)):
-            found.append(warning(WarningKind.SEEN_IN_TRAINING, overlap))
         return found + slide_warnings(self.deviations(result))
 
     def deviations(self, result: SlideResult) -> Deviations:
@@ -48,23 +36,33 @@ class TrainingComparison:
         of_mean = self._distribution.z_score(result.distance)
         return result.deviations | {"tissue": [of_mean, *result.deviations.get("tissue", [])]}
 
-    def _overlap(self, slide_id: str, bag: Bag, patient_id: str) -> str | None:
-        contents = (bag.slide.fingerprint or "", bag.features.checksum)
-        if same := next(filter(None, map(self._by_content.get, contents)), None):
-            return "seen in training" if same == slide_id else f"seen in training, as {same}"
-        if patient_id and id_key(patient_id) in self._patients:
-            return "seen in training: another slide of this patient"
-        if slide_id in self._model.trained_on:
-            return "seen in training: a slide with this id"
-        return None
+
+def with_pooled_outliers(
+    rows: Sequence[Prediction], results: Mapping[str, SlideResult]
+) -> list[Prediction]:
+    """Flag the slides whose prediction pools one that is out of distribution."""
+    unusual, flagged = {row.slide_id for row in rows if not row.is_usual}, []
+    for row in rows:
+        pooled = results[row.slide_id].bag if row.slide_id in results else []
+        if row.is_usual and (others := sorted(unusual.intersection(pooled))):
+            message = f"predicted together with {some(others)}, out of distribution"
+            found = [*row.warnings, warning(WarningKind.OUT_OF_DISTRIBUTION, message)]
+            flagged.append(row.model_copy(update={"warnings": found}))
+        else:
+            flagged.append(row)
+    return flagged
 
 
 def cohort_warnings(
     model: ModelManifest, rows: Sequence[Prediction], absent: Sequence[str]
 ) -> list[WarningRecord]:
-    """Summarise the slides' warnings, for the log and the top of the report."""
+    """Summarise the slides' warnings, for the log and the top of the report.
+
+    Where slides are scored, those that are not have their warnings in their own rows only.
+    """
+    any_scored = any(row.is_scored for row in rows)
     slides: dict[tuple[WarningKind, str], list[str]] = defaultdict(list)
-    for row in rows:
+    for row in (r for r in rows if r.is_scored or r.status == "failed" or not any_scored):
         for each in row.warnings:
             if each.kind is WarningKind.RECIPE_DIFFERS:
                 what = f"Bags that differ from those of training: {each.message}"
@@ -72,6 +70,13 @@ def cohort_warnings(
             elif each.kind in _COUNTED_KINDS:
                 slides[each.kind, _COUNTED_KINDS[each.kind]].append(row.slide_id)
     found = [warning(kind, counted(what, ids)) for (kind, what), ids in slides.items()]
+    found += _seen_warnings(rows, any_scored=any_scored)
+    if uncalled := [row.slide_id for row in rows if row.withheld]:
+        what = "No call and no regions, since their members did no better than guessing in training"
+        found.append(warning(WarningKind.NOTHING_LEARNED, counted(what, uncalled)))
+    if any_scored and not model.trained_on:
+        message = "A shared model names no training patient. Make sure that none is scored here."
+        found.append(warning(WarningKind.SEEN_IN_TRAINING, message))
     if absent:
         message = counted("Labelled slides that were not found", absent)
         found.append(warning(WarningKind.LEFT_OUT, message))
@@ -89,3 +94,20 @@ def cohort_warnings(
         )
         found.insert(0, warning(WarningKind.RECIPE_UNKNOWN, message))
     return found
+
+
+def _seen_warnings(rows: Sequence[Prediction], *, any_scored: bool) -> list[WarningRecord]:
+    seen = [row for row in rows if WarningKind.SEEN_IN_TRAINING in row.warning_kinds]
+    if labelled := [row.slide_id for row in seen if row.label]:
+        what = "Left out of the metrics, since the model was trained on them or on their patients"
+        message = (
+            f"{counted(what, labelled)} To score training slides, use --out-of-fold. If they are "
+            "other people, give them patient ids unlike the training patients'."
+        )
+        return [
+            warning(WarningKind.LEFT_OUT if any_scored else WarningKind.SEEN_IN_TRAINING, message)
+        ]
+    if seen and not any_scored:
+        what = "Not independent: the slide or patient was in training"
+        return [warning(WarningKind.SEEN_IN_TRAINING, counted(what, [r.slide_id for r in seen]))]
+    return []

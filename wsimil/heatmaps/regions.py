@@ -52,7 +52,7 @@ def find_regions(tiles: PlacedTiles, name: str, *, predicted: bool) -> list[Regi
     """
     score, evidence = (tiles.columns[f"{kind}_{name}"] for kind in ("score", "evidence"))
     support = evidence.clip(min=0)
-    if not support.any():
+    if not (tiles.has_regions and support.any()):
         return []
     hot = score >= _LEAST_SCORE_IF_NOT_PREDICTED
     if predicted:

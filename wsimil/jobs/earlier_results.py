@@ -117,7 +117,7 @@ class EarlierResults:
             absent=[],
             slide_ids=[],
             without_patient=[],
-            patient_warnings=[],
+            label_warnings=[],
         )
 
     def make_way(self, ids: Collection[str], redone: Collection[str]) -> None:
@@ -163,6 +163,7 @@ def _entry(row: Prediction, subgroups: tuple[str, ...]) -> Entry:
         row=0,
         slide=row.slide_id,
         patient=row.patient_id or row.slide_id,
+        group=row.group or row.patient_id or row.slide_id,
         label=row.label,
         site=row.site,
         fold="",

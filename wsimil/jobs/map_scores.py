@@ -140,4 +140,5 @@ def drop_jobs(out: Path, manifest: ResultsManifest, *, trusted: bool) -> dict[st
             folder=out / row.slide_id,
         )
         for row in manifest.predicted
+        if row.is_called
     }

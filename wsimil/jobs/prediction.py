@@ -79,7 +79,7 @@ class PredictJob:
             folder, rows = self.out / slide_id, slice(start, start + len(bag))
             start += len(bag)
             remove_result(folder)
-            mean = Moments.of(bag).mean
+            mean = (moments := Moments.of(bag)).mean
             columns = {name: column[rows].double().cpu().numpy() for name, column in maps.items()}
             Tiles(coords=bag.coords(), edge=bag.slide.tile_px_level0, columns=columns).write(folder)
             SlideResult(
@@ -88,7 +88,7 @@ class PredictJob:
                 bag=self.slides,
                 fold=self.fold,
                 classes=names,
-                prediction=model.target.decide(values, thresholds),
+                prediction=model.decide(values, thresholds, self.fold),
                 probabilities=values,
                 logit=explained.logit.tolist(),
                 bias=explained.bias.tolist(),
@@ -101,6 +101,8 @@ class PredictJob:
                 plane=bag.slide.plane,
                 path=bag.slide.path,
                 fingerprint=bag.slide.fingerprint,
+                features=bag.features.checksum,
+                signature=model.distribution.signature(moments),
             ).write(folder)
             task.tick(len(bag))
 

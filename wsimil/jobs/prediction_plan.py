@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,11 +11,15 @@ from pathlib import Path
 import numpy as np
 
 from wsimil.cohort.cohort import Cohort
-from wsimil.cohort.spelling import id_key
 from wsimil.errors import InputError, WsimilError, counted
-from wsimil.evaluation.bag_audit import audit_bags
+from wsimil.evaluation.bag_audit import audit_bags, with_scans
 from wsimil.evaluation.domain_shift import cohort_shift_warnings, distance
-from wsimil.evaluation.prediction_warnings import TrainingComparison, cohort_warnings
+from wsimil.evaluation.prediction_warnings import (
+    TrainingComparison,
+    cohort_warnings,
+    with_pooled_outliers,
+)
+from wsimil.evaluation.seen import with_overlap
 from wsimil.jobs.earlier_results import EarlierResults
 from wsimil.jobs.prediction import PredictJob
 from wsimil.outputs.drawings import remove_drawings
@@ -25,7 +29,7 @@ from wsimil.settings import Drawing, OperatingPoint
 from wsimil.store.bag import Bag
 from wsimil.store.bag_set import BagSet
 from wsimil.store.store import Store
-from wsimil.warning import WarningKind, warning
+from wsimil.warning import WarningKind, WarningRecord, warning
 
 log = logging.getLogger(__name__)
 
@@ -97,8 +101,10 @@ class PredictionPlan:
         rows = [self._row(s, training, done.get(s) or failed[s]) for s in self.features.ids]
         done |= {slide_id: self._decided(slide_id) for slide_id in self._kept_results}
         rows = sorted([*rows, *map(self._kept_row, self.kept.values())], key=lambda r: r.slide_id)
-        bags = self._kept_bags() | self.features.bags
-        strata = {slide: stratum for slide, stratum in self._strata(rows).items() if slide in bags}
+        rows = with_pooled_outliers(with_overlap(model, self._with_scans(rows), done), done)
+        # With labels, the warnings at the top are about the slides that the metrics are from.
+        counted_slides = {row.slide_id for row in rows if row.is_scored} or set(done)
+        deviations = [training.deviations(done[s]) for s in sorted(counted_slides & done.keys())]
         return ResultsManifest(
             model=str(self.model),
             model_key=self.manifest.key,
@@ -114,9 +120,9 @@ class PredictionPlan:
             operating_point=OperatingPoint() if self._given_thresholds else model.operating_point,
             slides=rows,
             warnings=[
-                *audit_bags(bags, strata),
+                *self.audit(),
                 *cohort_warnings(self.manifest, rows, self.cohort.absent if self.cohort else []),
-                *cohort_shift_warnings([training.deviations(each) for each in done.values()]),
+                *cohort_shift_warnings(deviations),
             ],
             drawing=drawing,
         )
@@ -141,8 +147,8 @@ class PredictionPlan:
     def _decided(self, slide_id: str) -> SlideResult:
         """Return a slide's result, with the decision that this run's thresholds give."""
         result = SlideResult.require(folder := self.out / slide_id)
-        decision = self.manifest.target.decide(
-            result.probabilities, self._thresholds_of(result.fold)
+        decision = self.manifest.decide(
+            result.probabilities, self._thresholds_of(result.fold), result.fold
         )
         if decision != result.prediction:
             remove_drawings(folder)
@@ -150,15 +156,26 @@ class PredictionPlan:
             result.write(folder)
         return result
 
-    def _strata(self, rows: Sequence[Prediction]) -> dict[str, str]:
-        target = self.manifest.target
-        labels = {
-            r.slide_id: target.read_label(r.label) for r in rows if r.label and r.status == "done"
-        }
-        strata = target.stratify(np.array(list(labels.values()))) if labels else []
-        return {
-            slide: target.strata[stratum] for slide, stratum in zip(labels, strata, strict=True)
-        }
+    def audit(self) -> list[WarningRecord]:
+        """Refuse labelled bags whose making gives the label away, or warn of lesser differences."""
+        target, bags = self.manifest.target, self._labelled_bags
+        if not (self.cohort and bags):
+            return []
+        labels = [target.read_label(self.cohort.entries[slide_id].label) for slide_id in bags]
+        strata = [target.strata[stratum] for stratum in target.stratify(np.array(labels))]
+        return audit_bags(bags, dict(zip(bags, strata, strict=True)))
+
+    def _with_scans(self, rows: list[Prediction]) -> list[Prediction]:
+        """Give the rows the sites that their scans' magnifications call for."""
+        if not self.cohort:
+            return rows
+        entries = with_scans(self.cohort, self.manifest.target, self._labelled_bags).entries
+        return [
+            row.model_copy(update={"site": entries[row.slide_id].site})
+            if row.slide_id in entries
+            else row
+            for row in rows
+        ]
 
     def _slides_by_bag(self) -> dict[str, list[str]]:
         cohort, ids = self.cohort, list(self.features.bags)
@@ -203,11 +220,12 @@ class PredictionPlan:
         from_result = {
             "status": "done",
             "prediction": result.prediction,
+            "withheld": not result.is_called,
             "probabilities": result.probabilities,
             "n_tiles": result.n_tiles,
             "fold": result.fold or "",
             "distance": round(distance(training.deviations(result)), 3),
-            "warnings": training.warnings(result, self.features.bags[slide_id], row.patient_id),
+            "warnings": training.warnings(result, self.features.bags[slide_id]),
         }
         return row.model_copy(update=from_result)
 
@@ -226,6 +244,12 @@ class PredictionPlan:
         earlier, rows = self.earlier.kept, {row.store: row for row in self.kept.values()}
         return {key: earlier.find_store(self.out, row) for key, row in rows.items() if earlier}
 
+    @cached_property
+    def _labelled_bags(self) -> dict[str, Bag]:
+        labelled = self.cohort.labelled if self.cohort else {}
+        bags = self._kept_bags() | self.features.bags
+        return {slide_id: bag for slide_id, bag in bags.items() if slide_id in labelled}
+
     def _kept_bags(self) -> dict[str, Bag]:
         """Open the labelled earlier slides' bags, as far as their stores still have them."""
         bags, labelled = {}, self.cohort.labelled if self.cohort else {}
@@ -243,13 +267,5 @@ class PredictionPlan:
         }
         if row.status == "done":
             thresholds = self._thresholds_of(row.fold)
-            changes["prediction"] = self.manifest.target.decide(row.probabilities, thresholds)
-            is_known = row.fold or WarningKind.SEEN_IN_TRAINING in row.warning_kinds
-            if not is_known and row.patient_id and id_key(row.patient_id) in self._trained_patients:
-                seen = "seen in training: another slide of this patient"
-                changes["warnings"] = [*row.warnings, warning(WarningKind.SEEN_IN_TRAINING, seen)]
+            changes["prediction"] = self.manifest.decide(row.probabilities, thresholds, row.fold)
         return row.model_copy(update=changes)
-
-    @cached_property
-    def _trained_patients(self) -> set[str]:
-        return {id_key(s.patient_id) for s in self.manifest.trained_on.values() if s.patient_id}

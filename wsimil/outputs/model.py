@@ -1,5 +1,6 @@
 """A model's folder: `model.json`, and safetensors files for its members."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -13,7 +14,7 @@ from wsimil.outputs.distribution import Signature, SlideMeasures, TrainingDistri
 from wsimil.recipe import EncoderSpec, Recipe, TileFilters
 from wsimil.settings import OperatingPoint, TaskName, Tiling
 from wsimil.targets.kinds import target_for
-from wsimil.targets.target import Target
+from wsimil.targets.target import Target, no_call
 from wsimil.user_code import is_reference, require_trust
 
 
@@ -121,6 +122,12 @@ class ModelManifest(Manifest):
         """The checksum of each file that prediction needs, besides this one."""
         measures = {SlideMeasures.FILE: self.measures_checksum} if self.measures_checksum else {}
         return {member.file: member.checksum for member in self.members} | measures
+
+    def decide(self, values: Sequence[float], thresholds: list[float], fold: str | None) -> str:
+        """Return the call for a prediction by one fold's members, or by all."""
+        if not (self.folds[fold] if fold else self).learned:
+            return no_call(self.classes)
+        return self.target.decide(values, thresholds)
 
     def fold_of_slides(self) -> dict[str, str]:
         """Return the first fold that held each training slide out."""

@@ -7,17 +7,19 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import computed_field, field_serializer, model_validator
 
+from wsimil.cohort.sites import site_proof
 from wsimil.errors import InputError, SlideError, some
 from wsimil.files import Manifest, Record, possible_locations, write_json
 from wsimil.geometry import Plane
 from wsimil.outputs.biomarkers import BiomarkerManifest
+from wsimil.outputs.distribution import Signature
 from wsimil.outputs.model import ModelManifest
 from wsimil.settings import Drawing, OperatingPoint, TaskName
 from wsimil.store.records import StoreManifest
 from wsimil.targets.classes import Classes
 from wsimil.targets.kinds import target_for
 from wsimil.targets.scored import Scored, ScoredSlide
-from wsimil.targets.target import Target
+from wsimil.targets.target import Target, no_call
 from wsimil.warning import WarningKind, WarningRecord
 
 RESERVED_IDS = (
@@ -41,6 +43,8 @@ class Prediction(Record):
     patient_id: str = ""
     status: Literal["done", "failed"]
     prediction: str = ""
+    withheld: bool = False
+    """Whether `prediction` is `no_call`."""
     probabilities: list[float] = []
     n_tiles: int | None = None
     fold: str = ""
@@ -50,9 +54,26 @@ class Prediction(Record):
     """Stored as a list of texts, and their kinds in `warning_kinds`. A failure's cause is first."""
     label: str = ""
     site: str = ""
+    group: str = ""
+    """The first of the patients who may be the same person."""
+    new_site: bool = False
     subgroups: dict[str, str] = {}
     store: str | None = None
     """Where its features are, if an earlier run took them from another store than the latest."""
+
+    @property
+    def is_scored(self) -> bool:
+        """Whether it counts in the metrics: it has a label, and its patient is new to the model."""
+        is_new = WarningKind.SEEN_IN_TRAINING not in self.warning_kinds
+        return self.status == "done" and bool(self.label) and is_new
+
+    @property
+    def is_called(self) -> bool:
+        return self.status == "done" and not self.withheld
+
+    @property
+    def is_usual(self) -> bool:
+        return WarningKind.OUT_OF_DISTRIBUTION not in self.warning_kinds
 
     @model_validator(mode="before")
     @classmethod
@@ -84,9 +105,9 @@ class ResultsManifest(Manifest):
 
     FILE: ClassVar[str] = "results.json"
     MADE_BY: ClassVar[str] = "`wsimil predict`"
-    NEWEST: ClassVar[int] = 2
+    NEWEST: ClassVar[int] = 3
 
-    format: int = 2
+    format: int = 3
     model: str
     model_key: str
     store: str
@@ -115,23 +136,26 @@ class ResultsManifest(Manifest):
         return self.fold_thresholds.get(row.fold, self.thresholds)
 
     def scored(self) -> Scored | None:
-        """Return the predictions that have labels, if any do."""
-        rows = [row for row in self.predicted if row.label]
-        # If some slides were held out, only they count: the others were trained on by every member.
+        """Return the predictions that count in the metrics, if any do."""
         slides = [
             ScoredSlide(
                 id=row.slide_id,
                 patient=row.patient_id or row.slide_id,
+                group=row.group,
                 site=row.site,
+                new_site=row.new_site,
+                called=row.is_called,
+                usual=row.is_usual,
                 fold=row.fold,
                 label=self.target.read_label(row.label),
                 values=row.probabilities,
                 thresholds=self.thresholds_of(row),
                 priors=self.fold_priors.get(row.fold),
             )
-            for row in [row for row in rows if row.fold] or rows
+            for row in self.slides
+            if row.is_scored
         ]
-        return Scored.of(slides) if slides else None
+        return site_proof(self.target, Scored.of(slides)) if slides else None
 
     def find_model(self, folder: Path) -> Path:
         """Return the model's folder, which may have moved together with the results `folder`."""
@@ -192,6 +216,9 @@ class SlideResult(Record):
     plane: Plane | None
     path: str | None
     fingerprint: str | None
+    features: str = ""
+    """Their checksum."""
+    signature: Signature | None = None
 
     @classmethod
     def read(cls, folder: Path) -> "SlideResult | None":
@@ -219,6 +246,11 @@ class SlideResult(Record):
             return self.classes[0]
         return Classes(self.classes).explained_output(self.prediction)
 
+    @property
+    def is_called(self) -> bool:
+        """Whether it has a call. If not, it has no regions either."""
+        return self.prediction != no_call(self.classes)
+
     def supports(self, name: str) -> bool:
-        """Say whether `name` is the predicted class. A value or a risk always has its regions."""
-        return name == self.prediction or len(self.classes) == 1
+        """Say whether `name` is the predicted class. A value or a risk counts as predicted."""
+        return name == self.prediction or (len(self.classes) == 1 and self.is_called)

@@ -67,6 +67,8 @@ class PlacedTiles:
     columns: dict[str, Floats]
     plane: Plane
     detail: Detail | None = None
+    has_regions: bool = True
+    """False for a slide whose call is withheld."""
 
     def detail_of(self, name: str) -> Detail | None:
         """Return the finer scores for this class, if there are any."""
@@ -87,5 +89,10 @@ def read_placed_tiles(
         raise SlideError("its tiles lie outside the slide's file. Check that it is the right one.")
     detail = Detail.read(folder, result, drawing) if drawing else None
     return PlacedTiles(
-        coords=tiles.coords, edge=tiles.edge, columns=tiles.columns, plane=plane, detail=detail
+        coords=tiles.coords,
+        edge=tiles.edge,
+        columns=tiles.columns,
+        plane=plane,
+        detail=detail,
+        has_regions=result.is_called,
     )

@@ -22,6 +22,8 @@ def performance(scored: Scored, metrics: Metrics) -> dict[str, Chart]:
     """Return the charts of some predictions, by title."""
     if metrics.classification:
         return class_charts.performance(scored, metrics.classification)
+    if metrics.survival and not scored.called.any():
+        return {}
     if metrics.survival:
         groups = risk_groups(scored.by_patient())
         return {"Kaplan–Meier curves": Chart.drawn(partial(_survival_curves, groups), _WIDE)}

@@ -36,7 +36,7 @@ class SlideRow:
     def wrong(self) -> bool:
         """Whether it was predicted as another class than its label."""
         is_class = len(self.row.probabilities) > 1
-        return is_class and self.row.label not in ("", self.row.prediction)
+        return is_class and self.row.is_called and self.row.label not in ("", self.row.prediction)
 
 
 def slide_rows(folder: Path, rows: Sequence[Prediction]) -> list[SlideRow]:

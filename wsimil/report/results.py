@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from wsimil.cohort.cohort import Cohort
+from wsimil.errors import some
 from wsimil.evaluation.assessment import Assessment
 from wsimil.evaluation.recalibration import threshold_warnings
 from wsimil.logs import log_warnings
@@ -21,7 +22,8 @@ from wsimil.report.methods import INTERVALS
 from wsimil.report.pages import write_results_report
 from wsimil.tables import write_csv
 from wsimil.targets.scored import Scored
-from wsimil.targets.target import Target
+from wsimil.targets.target import Target, no_call
+from wsimil.warning import WarningKind
 
 log = logging.getLogger(__name__)
 
@@ -99,7 +101,7 @@ def _metrics(results: ResultsManifest, scored: Scored, cohort: Cohort) -> Metric
         cohort=cohort,
         thresholds=results.thresholds,
         operating_point=point,
-        which="{}, each out of fold" if out_of_fold else "labelled {}",
+        which="{}, each out of fold" if out_of_fold else "labelled {} that are new to the model",
         warnings=[*results.warnings, *cohort.warnings],
         failed={r.slide_id: r.warnings[0].message for r in results.slides if r.status == "failed"},
         methods=(
@@ -143,8 +145,7 @@ def _write_patients(path: Path, results: ResultsManifest) -> None:
             **target.label_columns(min(labels) if len(labels) == 1 else ""),
         }
         if done:
-            values = np.mean([row.probabilities for row in done], 0).tolist()
-            cells |= target.columns(values, target.decide(values, results.thresholds_of(done[0])))
+            cells |= _patient_prediction(results, done)
         rows.append(cells)
     columns = [
         "patient_id",
@@ -152,5 +153,22 @@ def _write_patients(path: Path, results: ResultsManifest) -> None:
         "n_slides",
         "n_failed",
         *target.label_columns(""),
+        "warnings",
     ]
     write_csv(path, columns, rows)
+
+
+def _patient_prediction(results: ResultsManifest, slides: list[Prediction]) -> dict[str, Any]:
+    """Average a patient's slides. Those that are out of distribution count only if all are."""
+    target, notes = results.target, []
+    counted = [row for row in slides if row.is_usual] or slides
+    if unusual := [row.slide_id for row in slides if not row.is_usual]:
+        left_out = ", and left out" if len(counted) < len(slides) else ""
+        notes.append(f"out of distribution{left_out}: {some(unusual)}")
+    if any(WarningKind.SEEN_IN_TRAINING in row.warning_kinds for row in slides):
+        notes.append("seen in training")
+    values = np.mean([row.probabilities for row in counted], 0).tolist()
+    decision = target.decide(values, results.thresholds_of(counted[0]))
+    if all(row.withheld for row in counted):
+        decision = no_call(results.classes)
+    return target.columns(values, decision) | {"warnings": "; ".join(notes)}

@@ -137,6 +137,7 @@ def predict_planned(
         drawing = earlier.drawing.model_copy(update=drawing.given())
     drawing = checked_drawing(drawing, planned.manifest.classes)
     with logged(out, "predict"):
+        planned.audit()
         jobs = unfinished_jobs(planned.jobs())
         failed = {s: report_failure(s, cause) for s, cause in planned.features.failed.items()}
         redone = {*failed, *(slide_id for job in jobs.values() for slide_id in job.slides)}
