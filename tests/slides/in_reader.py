@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from importlib import import_module
+from pathlib import Path
 
 
 def width(slide, tick):
@@ -13,6 +14,10 @@ def width(slide, tick):
 
 def pid(slide, tick):
     return os.getpid()
+
+
+def standard_input(slide, tick):
+    return os.read(0, 1), os.path.samestat(os.fstat(0), Path(os.devnull).stat())
 
 
 def crash(slide, tick):

@@ -43,6 +43,10 @@ def test_a_replaced_file_is_opened_anew_and_no_file_stays_open(path):
     assert str(path) not in [file.path for file in psutil.Process(pid).open_files()]
 
 
+def test_a_library_that_looks_at_standard_input_does_not_wait_for_a_request(path):
+    assert call(path, in_reader.standard_input, timeout=20) == (b"", True)
+
+
 def test_a_reader_imports_neither_torch_nor_dask(path):
     assert not call(path, in_reader.modules) & {"torch", "dask", "zarr"}
 

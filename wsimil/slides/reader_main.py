@@ -46,11 +46,11 @@ class _Session:
         return next(self._steps, None)
 
 
-def _listen(requests: SimpleQueue[bytes]) -> None:
+def _listen(pipe: BinaryIO, requests: SimpleQueue[bytes]) -> None:
     """Exit as soon as the worker has gone, even if the main thread is stuck in a slide."""
     try:
         while True:
-            requests.put(pickle.load(sys.stdin.buffer))
+            requests.put(pickle.load(pipe))
     finally:
         os._exit(0)
 
@@ -69,8 +69,12 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # so that nothing a library prints is taken for a reply
+    # On Windows, loading OpenBLAS examines standard input, and waits for any read of it to end.
+    pipe = os.fdopen(os.dup(0), "rb")
+    with Path(os.devnull).open("rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
     requests: SimpleQueue[bytes] = SimpleQueue()
-    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
+    threading.Thread(target=_listen, args=(pipe, requests), daemon=True).start()
     session = _Session(map_buffer(sys.argv[1]), lambda: _send(replies, "tick", None))
     while True:
         try:
