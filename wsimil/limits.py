@@ -9,8 +9,11 @@ PROGRESSIVE_JPEG_PX = 100_000_000
 """Unlike other pictures, it has to be held in memory while it is decoded."""
 IMAGES_A_FILE = 20_000
 """The pages of a TIFF, or the planes, scenes and levels that a file declares."""
+LEVELS_AN_IMAGE = 64
 CHUNKS_A_LEVEL = 20_000_000
 """Stored tiles of one level, with those of each colour counted."""
+LEAST_CHUNK_PX = 256
+"""Of a Zarr's full-size level. Each chunk takes about a millisecond to read."""
 TILES_A_SLIDE = 5_000_000
 FEATURES_A_TILE = 65_536
 TILE_READ_PX = 8192

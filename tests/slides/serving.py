@@ -1,18 +1,22 @@
 """A web server on loopback that serves a folder, badly if it is asked to."""
 
+import html
+import io
 import re
 import threading
 from contextlib import contextmanager, suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 
 class Server(ThreadingHTTPServer):
     signature = None
     """If set, the query that a request needs. Like S3, the server then refuses HEAD."""
     has_ranges = True
+    listing = None
+    """Either "apache" or "nginx", to write links as those do, and hide dot files."""
     drop_every = 0
     """Every so many answers with a file's content break off halfway."""
     answers = sent = dropped = 0
@@ -25,6 +29,22 @@ class Server(ThreadingHTTPServer):
 class Handler(SimpleHTTPRequestHandler):
     def log_message(self, *_):
         pass
+
+    def list_directory(self, path):
+        if not self.server.listing:
+            return super().list_directory(path)
+        entries = sorted(each for each in Path(path).iterdir() if each.name[0] != ".")
+        names = [each.name + "/" * each.is_dir() for each in entries]
+        links = ["../", *map(quote, names)]
+        if self.server.listing == "apache":
+            own = ("./" * (":" in name) + quote(name, safe="/$&'()*+,;=:@!") for name in names)
+            links = ["?C=N;O=D", f"{self.path.rstrip('/').rpartition('/')[0]}/", *own]
+        page = "".join(f'<a href="{html.escape(link, False)}">…&gt;</a>' for link in links).encode()
+        self.send_response(200)
+        self.send_header("Content-Type", "text/html")
+        self.send_header("Content-Length", str(len(page)))
+        self.end_headers()
+        return io.BytesIO(page)
 
     def do_HEAD(self):
         return self.send_error(403) if self.server.signature else super().do_HEAD()

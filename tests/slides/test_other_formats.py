@@ -9,15 +9,26 @@ import tifffile
 from PIL import Image
 
 import wsimil
-from tests.making import tissue, write_tiff
-from tests.slides.writers import reduced, write_czi, write_ome, write_picture, write_zarr
+from tests.making import GLASS, tissue, write_tiff
+from tests.slides.writers import (
+    reduced,
+    write_czi,
+    write_ome,
+    write_picture,
+    write_subifds,
+    write_vms,
+    write_zarr,
+)
 from wsimil import SlideError
 from wsimil.files import write_jpeg
 from wsimil.settings import Tiling, Tissue
 from wsimil.slides.find import find_slides
 from wsimil.slides.formats import open_slide
 from wsimil.slides.ome import micrometres
+from wsimil.slides.openslide_reader import OpenSlideReader
 from wsimil.slides.reader import CorruptPixelsError
+from wsimil.slides.source import Source, is_same_content
+from wsimil.slides.staging import staged
 from wsimil.slides.tiles import tile_level
 from wsimil.tiling.layout import lay_tiles
 
@@ -121,6 +132,41 @@ def test_a_zarr_chunk_that_was_left_out_is_glass_and_one_that_was_lost_is_corrup
             slide.read((768, 256), 0, (8, 8))
 
 
+def test_without_a_pyramid_a_missing_zarr_chunk_is_corrupt_where_tissue_runs_up_to_it(tmp_path):
+    pixels = np.full((512, 1024, 3), GLASS, np.uint8)
+    pixels[:, 512:] = tissue(512, 512)
+    path = write_zarr(tmp_path / "a.zarr", pixels, steps=(1,))
+    for chunk in [*path.glob("0/?.0.0"), *path.glob("0/?.1.3")]:
+        chunk.unlink()
+    with open_slide(path) as slide:
+        assert slide.read((0, 0), 0, (256, 256)).getextrema() == ((255, 255),) * 3
+        with pytest.raises(CorruptPixelsError, match="a chunk is missing"):
+            slide.read((768, 256), 0, (8, 8))
+
+
+def test_a_tiff_with_subifds_keeps_the_resolution_that_stored_slides_have(tmp_path):
+    path = write_subifds(tmp_path / "a.tif", tissue(512, 512), resolution=(1e4 / 0.2527,) * 2)
+    with open_slide(path) as slide, OpenSlideReader(path) as before:
+        assert (slide.downsamples, slide.stated) == ([1, 2, 4], before.stated)
+        assert (slide.reading_rules, before.reading_rules) == (2, 1)
+
+
+def test_a_vms_is_all_its_files(tmp_path):
+    pixels = tissue(1024, 512)
+    write_vms(tmp_path / "slides/a.vms", pixels)
+    (source,) = find_slides(tmp_path / "slides")
+    with staged(source, tmp_path / "scratch", owner=tmp_path, tick=lambda: None) as copy:
+        assert copy != source.path and len(laid(copy).coords) == 8
+    before = source.fingerprint()
+    write_vms(source.path, pixels[::-1])
+    assert not is_same_content(before, source.fingerprint())
+    list_alone = Source("a", shutil.copy(source.path, tmp_path / "a.txt")).fingerprint()
+    assert is_same_content(list_alone, source.fingerprint())
+    source.path.with_name("a_map2.jpg").unlink()
+    with pytest.raises(SlideError, match=r"needs a_map2\.jpg beside it"):
+        open_slide(source.path)
+
+
 def ids(folder):
     return [source.id for source in find_slides(folder)]
 
@@ -137,6 +183,8 @@ def test_pictures_are_slides_only_where_they_are_not_strays(tmp_path, warned):
     tifffile.imwrite(tmp_path / "a-label.tif", pixels)
     assert ids(tmp_path) == ["a"]
     assert "beside other slides are left out (1): b.JPG." in warned.pop()
+    write_picture(tmp_path / "a1.png", pixels)
+    assert ids(tmp_path) == ["a"] and "left out (2): a1.png" in warned.pop()
     assert ids([tmp_path / "a.svs", tmp_path / "b.JPG"]) == ["a", "b"]
 
 

@@ -7,6 +7,7 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
+from unittest.mock import Mock
 
 import fsspec
 import pytest
@@ -14,14 +15,15 @@ from fsspec.implementations.memory import MemoryFileSystem
 from typer.testing import CliRunner
 
 import wsimil
-from tests.making import contents, tissue, write_table
+from tests.making import contents, tissue, write_table, write_tiff
 from tests.slides.serving import serving
-from tests.slides.writers import write_picture, write_zarr
+from tests.slides.writers import write_picture, write_vms, write_zarr
 from wsimil import InputError, SlideError
 from wsimil.cli.commands import with_settings
 from wsimil.jobs.variations import measure_shifts
 from wsimil.settings import Compute
 from wsimil.slides.find import find_slides, slides_by_id
+from wsimil.slides.index_page import listed_names
 from wsimil.slides.staging import open_source
 from wsimil.store.bag_set import BagSet
 from wsimil.store.store import Store
@@ -138,6 +140,31 @@ def test_a_failure_names_its_cause_and_no_secret(slides, temporary, behaviour, s
     assert not list(temporary.iterdir())
 
 
+@pytest.mark.parametrize("listing", ["apache", "nginx"])
+def test_every_slide_in_a_web_servers_listing_arrives_whole(tmp_path, listing, warned):
+    folder = tmp_path / "site/Tom's & co: 1"
+    names = ["case 1 H&E", "Crohn's 2", "2021-03-04 10:15", "a&amp;b", "50% #3", "sub's/é+;"]
+    for seed, name in enumerate(names):
+        write_tiff(folder / f"{name}.svs", tissue(64, 64, seed=seed))
+    write_zarr(folder / "z 2.ome.zarr", tissue(64, 64))
+    write_vms(folder / "v's.vms", tissue(256, 64))
+    (folder / "philips.isyntax").touch()
+    with serving(folder.parent, listing=listing) as server:
+        remote = {source.id: source.fingerprint() for source in find_slides(server.url)}
+    assert "cannot read philips.isyntax" in warned.pop()
+    assert remote == {source.id: source.fingerprint() for source in find_slides(folder)}
+    assert len(remote) == 8
+
+
+def test_a_listing_gives_only_the_links_into_its_own_folder():
+    page = """<A HREF='/a%20b/one.svs'>1</A> <a href=two.svs>2</a> <a href="sub/">3</a>
+    <a href="http://127.0.0.1/a%20b/four.svs">4</a> <a href="./two.svs">again</a> <a name="top">
+    <a href="../up.svs"></a> <a href="http://127.0.0.1:81/a%20b/x.svs"></a> <a href="#top"></a>
+    <a href="?C=N"></a> <a href="mailto:x.svs"></a> <a href="sub/deep.svs"></a> <a href="//[">"""
+    names = listed_names(page, "http://me:secret@127.0.0.1/a%20b/")
+    assert names == ["one.svs", "two.svs", "sub/", "four.svs"]
+
+
 def test_a_table_without_a_header_is_refused_without_its_secret(tmp_path):
     (tmp_path / "t.csv").write_text(f"http://127.0.0.1/a.svs?{SECRET}\nhttp://127.0.0.1/b.svs\n")
     with pytest.raises(InputError, match="needs a column 'path'") as raised:
@@ -172,6 +199,31 @@ def test_a_bucket_with_slides_of_one_file_and_of_many(bucket, slides, temporary)
     assert remote.rows[-1]["path"] == f"{bucket}/deep/z.ome.zarr" and not remote.failed
     assert find_slides(bucket)[-1].fingerprint() == find_slides(slides)[-1].fingerprint()
     assert not list(temporary.iterdir())
+
+
+class HttpError(Exception):
+    """As gcsfs has it."""
+
+    def __init__(self, code):
+        self.code = code
+
+
+@pytest.mark.parametrize(
+    ("error", "said", "tries"),
+    [
+        (OSError("Forbidden: b/bucket/o\nNo storage.objects.get access"), "access was denied", 1),
+        (HttpError(401), "access was denied", 1),
+        (ValueError("Bucket is requester pays. Set `requester_pays=True`"), "FSSPEC_GS", 1),
+        (HttpError(503), "the server answered 503", 4),
+    ],
+)
+@pytest.mark.parametrize("bucket", ["gs"], indirect=True)
+def test_googles_refusals_are_named_at_once(bucket, monkeypatch, error, said, tries):
+    refusing = Mock(side_effect=error)
+    monkeypatch.setattr(fsspec.get_filesystem_class("gs"), "info", refusing)
+    with pytest.raises(SlideError, match=said):
+        find_slides(f"{bucket}/a.svs")[0].stat()
+    assert refusing.call_count == tries
 
 
 def test_a_missing_extra_stops_the_run_with_its_install_command(monkeypatch):

@@ -59,18 +59,23 @@ def write_ome_with_level_pages(path, pixels):
     return path
 
 
-def write_zarr(path, pixels, version=2, axes="cyx", scale=(0.5, "micrometer"), fill=0):
+def write_zarr(
+    path, pixels, version=2, axes="cyx", scale=(0.5, "micrometer"), fill=0, steps=STEPS, names=None
+):
     group = zarr.open_group(path, mode="w", zarr_format=version)
     datasets = []
-    for level, step in enumerate(STEPS):
+    for level, step in enumerate(steps):
         data = reduced(pixels, step).transpose(["yxc".index(axis) for axis in axes])
         chunks = tuple(1 if axis == "c" else 256 for axis in axes)
         group.create_array(str(level), data=data, chunks=chunks, fill_value=fill)
         scales = [1 if axis == "c" else scale[0] * step for axis in axes]
-        steps = [{"type": "scale", "scale": scales}]
-        datasets.append({"path": str(level), "coordinateTransformations": steps})
+        scaling = [{"type": "scale", "scale": scales}]
+        datasets.append({"path": str(level), "coordinateTransformations": scaling})
     space = {"type": "space", "unit": scale[1]}
-    described = [{"name": axis} | ({"type": "channel"} if axis == "c" else space) for axis in axes]
+    described = [
+        {"name": name} | ({"type": "channel"} if axis == "c" else space)
+        for axis, name in zip(axes, names or axes, strict=True)
+    ]
     attributes = {"multiscales": [{"axes": described, "datasets": datasets}]}
     group.attrs.update({"ome": attributes} if version == 3 else attributes)
     return path
@@ -89,40 +94,95 @@ def write_strips(path, pixels, **options):
     return path
 
 
+def write_subifds(path, pixels, **options):
+    """A plain TIFF, as `vips tiffsave --pyramid --subifd` writes it."""
+    options = {"tile": (256, 256), "compression": "zlib", "metadata": None} | options
+    options = {"resolution": (2e4, 2e4), "resolutionunit": "CENTIMETER"} | options
+    with tifffile.TiffWriter(path) as tiff:
+        tiff.write(pixels, subifds=len(STEPS) - 1, **options)
+        for step in STEPS[1:]:
+            tiff.write(reduced(pixels, step), subfiletype=1, **options)
+    return path
+
+
+def write_flattened(path, *scenes, **options):
+    """As `bfconvert` writes a CZI: each level is an image, with level 0's resolution."""
+    levels = [reduced(pixels, step) for pixels in scenes for step in STEPS]
+    return write_ome(path, *levels, steps=(1,), **options)
+
+
+def with_alpha(pixels, alpha=255):
+    return np.dstack([pixels, np.broadcast_to(np.uint8(alpha), pixels.shape[:2])])
+
+
+def write_composite(path, pixels, **metadata):
+    """As ImageJ saves an RGB picture after Make Composite."""
+    metadata = {"axes": "CYX", "mode": "composite", "unit": "um"} | metadata
+    planes = pixels.transpose(2, 0, 1)
+    tifffile.imwrite(path, planes, imagej=True, resolution=(2, 2), metadata=metadata)
+    return path
+
+
 def write_picture(path, pixels):
     Image.fromarray(pixels).save(path, quality=95, dpi=(300, 300))
     return path
 
 
-def write_czi(path, pixels):
-    """Write one uncompressed block. It names a time point, for which OpenSlide refuses it."""
+def write_czi(path, *scenes, dimension=b"T"):
+    """Write an uncompressed block for each scene, 1,000 px apart.
+
+    OpenSlide refuses a file that names time points, and reads one that names scenes, with "S".
+    """
 
     def segment(name, body):
         return struct.pack("<16sqq", name, len(body), len(body)) + body
 
-    height, width = pixels.shape[:2]
+    def entry(index, position):
+        (height, width, _), kind = scenes[index].shape, 2 + scenes[index].itemsize
+        spans = {b"X": (1000 * index, width), b"Y": (0, height), b"C": (0, 1)}
+        spans |= {dimension: (index, 1)}
+        sizes = b"".join(struct.pack("<4siifi", k, at, n, 0, n) for k, (at, n) in spans.items())
+        return struct.pack("<2siqii6xi", b"DV", kind, position, 0, 0, len(spans)) + sizes
+
+    width, height = 1000 * len(scenes[1:]) + scenes[-1].shape[1], max(map(len, scenes))
     distances = "".join(f'<Distance Id="{axis}"><Value>5e-7</Value></Distance>' for axis in "XY")
     xml = (
         f"<ImageDocument><Metadata><Information><Image><SizeX>{width}</SizeX><SizeY>{height}</SizeY>"
-        f"</Image></Information><Scaling><Items>{distances}</Items></Scaling></Metadata>"
-        "</ImageDocument>"
+        f"<SizeS>{len(scenes)}</SizeS><PixelType>Bgr{24 * scenes[0].itemsize}</PixelType></Image>"
+        f"</Information><Scaling><Items>{distances}</Items></Scaling></Metadata></ImageDocument>"
     ).encode()
     metadata = segment(b"ZISRAWMETADATA", struct.pack("<ii248x", len(xml), 0) + xml)
-    sizes = {b"X": width, b"Y": height, b"C": 1, b"T": 1}
-    dimensions = b"".join(struct.pack("<4siifi", k, 0, n, 0, n) for k, n in sizes.items())
-
-    def entry(position):
-        return struct.pack("<2siqii6xi", b"DV", 3, position, 0, 0, len(sizes)) + dimensions
-
-    def directory(position):
-        return segment(b"ZISRAWDIRECTORY", struct.pack("<i124x", 1) + entry(position))
-
+    metadata += segment(b"ZISRAWATTDIR", bytes(256))
     directory_at = 544 + len(metadata)
-    block_at = directory_at + len(directory(0))
-    header = struct.pack("<ii8x32xiqqiq", 1, 0, 0, directory_at, 544, 0, 0).ljust(512, b"\0")
-    start = (struct.pack("<iiq", 0, 0, pixels.size) + entry(block_at)).ljust(256, b"\0")
-    block = segment(b"ZISRAWSUBBLOCK", start + pixels[..., ::-1].tobytes())
-    path.write_bytes(segment(b"ZISRAWFILE", header) + metadata + directory(block_at) + block)
+    first_block_at = directory_at + 160 + len(scenes) * len(entry(0, 0))
+    entries = blocks = b""
+    for index, pixels in enumerate(scenes):
+        entries += (own := entry(index, first_block_at + len(blocks)))
+        start = (struct.pack("<iiq", 0, 0, pixels.nbytes) + own).ljust(256, b"\0")
+        blocks += segment(b"ZISRAWSUBBLOCK", start + pixels[..., ::-1].tobytes())
+    directory = segment(b"ZISRAWDIRECTORY", struct.pack("<i124x", len(scenes)) + entries)
+    places = (directory_at, 544, 0, directory_at - 288)
+    header = struct.pack("<ii8x32xiqqiq", 1, 0, 0, *places).ljust(512, b"\0")
+    path.write_bytes(segment(b"ZISRAWFILE", header) + metadata + directory + blocks)
+    return path
+
+
+def write_vms(path, pixels):
+    """Write two JPEGs side by side and their map. The width must be a multiple of 128."""
+    (height, width, _), half = pixels.shape, pixels.shape[1] // 2
+    parts = {
+        "ImageFile": (f"{path.stem} - 1.jpg", pixels[:, :half]),
+        "ImageFile(1,0)": (f"{path.stem} - 1(1,0).jpg", pixels[:, half:]),
+        "MapFile": (f"{path.stem}_map2.jpg", reduced(pixels, 8)),
+    }
+    lines = ["[Virtual Microscope Specimen]", "NoLayers=1", "NoJpegColumns=2", "NoJpegRows=1"]
+    lines += [f"PhysicalWidth={500 * width}", f"PhysicalHeight={500 * height}"]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for key, (name, part) in parts.items():
+        options = {"quality": 95, "subsampling": 0, "restart_marker_rows": 1}
+        Image.fromarray(part).save(path.with_name(name), **options)
+        lines.append(f"{key}={name}")
+    path.write_bytes("\r\n".join([*lines, ""]).encode())
     return path
 
 
@@ -135,6 +195,8 @@ KINDS = {
     "pages.ome.tif": (write_bgr_pages, "tifffile", 3),
     "flat.ome.tif": (partial(write_ome, steps=(1,), tile=None, rowsperstrip=100), "tifffile", 1),
     "no-subifds.ome.tif": (write_ome_with_level_pages, "tifffile", 3),
+    "flattened.ome.tif": (write_flattened, "tifffile", 3),
+    "subifds.tif": (write_subifds, "tifffile", 3),
     "strips.tif": (partial(write_strips, compression="lzw"), "tifffile", 1),
     "jpeg-strips.tif": (partial(write_strips, compression="jpeg"), "tifffile", 1),
     "folder.ome.zarr": (write_zarr, "zarr", 3),

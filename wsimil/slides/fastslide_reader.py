@@ -10,9 +10,11 @@ import numpy as np
 from wsimil.errors import SlideError
 from wsimil.extras import import_extra
 from wsimil.geometry import Pixels
+from wsimil.slides.channels import why_not_colour
+from wsimil.slides.raster import Raster
 from wsimil.slides.resolution import StatedResolution
 from wsimil.slides.scene_reader import SceneReader, opening
-from wsimil.slides.scenes import Raster, Scene, why_not_colour
+from wsimil.slides.scenes import Scene, require_few_images
 from wsimil.slides.source import companion_folder
 from wsimil.slides.tiff import COPY_AGAIN
 
@@ -32,6 +34,7 @@ class FastSlideReader(SceneReader):
             raise SlideError(f"{path.name} needs its folder '{folder}' beside it. Copy that too.")
         with opening(path, f"a {kind.upper()}"):
             self._slide = fastslide.FastSlide.from_file_path(str(path))
+            require_few_images(path.name, self._slide.num_images, "scenes")
             images = [self._slide.images[index] for index in range(self._slide.num_images)]
             super().__init__(path, [self._scene(image) for image in images])
 
@@ -47,6 +50,7 @@ class FastSlideReader(SceneReader):
             ],
             stated=StatedResolution(mpp_x=mpp_x, mpp_y=mpp_y, objective=power),
             unreadable=why_not_colour(image.num_channels, self._slide.dtype),
+            may_have_alpha=(image.num_channels, str(self._slide.dtype)) == (4, "uint8"),
             planes=image.z_count * image.t_count,
         )
 

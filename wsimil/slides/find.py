@@ -1,6 +1,5 @@
 """From a folder, files, URLs or a table of paths to slides with ids."""
 
-import logging
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -11,13 +10,11 @@ from wsimil.errors import InputError, some
 from wsimil.files import name_problem
 from wsimil.settings import PLAUSIBLE_MPP, PathLike
 from wsimil.slides.dicom import dicom_slides
-from wsimil.slides.formats import SUFFIXES, UNSUPPORTED_SUFFIXES
+from wsimil.slides.formats import SUFFIXES, warn_of_unsupported
 from wsimil.slides.source import Source as Source
 from wsimil.slides.source import companion_folder, slide_id
 from wsimil.slides.strays import is_stray_file, without_strays
 from wsimil.slides.urls import as_url, without_secrets
-
-log = logging.getLogger(__name__)
 
 _PATH_COLUMNS = (
     "path",
@@ -63,8 +60,7 @@ def _slides_at(place: PathLike) -> list[Source]:
 
 def _in_folder(folder: Path) -> list[Source]:
     files = list(walk(folder))
-    if other := [file.name for file in files if file.suffix.lower() in UNSUPPORTED_SUFFIXES]:
-        log.warning("wsimil cannot read %s. Convert such files to OME-TIFF.", some(other))
+    warn_of_unsupported(files)
     companions = {file.with_name(name) for file in files if (name := companion_folder(file.name))}
     files = [
         f for f in files if f.name.lower().endswith(SUFFIXES) and companions.isdisjoint(f.parents)

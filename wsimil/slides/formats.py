@@ -1,18 +1,24 @@
 """The formats that wsimil reads. A new kind of reader is one row of `FORMATS`."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from wsimil import limits
-from wsimil.errors import SlideError
+from wsimil.errors import SlideError, some
+from wsimil.slides import vms
 from wsimil.slides.fastslide_reader import FastSlideReader
 from wsimil.slides.openslide_reader import OpenSlideReader
 from wsimil.slides.plain_reader import PlainReader
 from wsimil.slides.reader import SlideReader
+from wsimil.slides.scene_reader import opening
+from wsimil.slides.scenes import require_few_images
 from wsimil.slides.strays import PICTURE_SUFFIXES
-from wsimil.slides.tiff import needs_tifffile
+from wsimil.slides.tiff import is_misread_by_openslide, needs_tifffile, require_within_limits
 from wsimil.slides.tiff_reader import TiffReader
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +31,16 @@ class Format:
 
 
 def _open_by_content(path: Path) -> SlideReader:
-    return TiffReader(path) if needs_tifffile(path) else OpenSlideReader(path)
+    if needs_tifffile(path):
+        return TiffReader(path)
+    slide = OpenSlideReader(path)
+    if slide.vendor != "generic-tiff" or not is_misread_by_openslide(path):
+        return slide
+    with slide:
+        whole = TiffReader(path)
+    # OpenSlide rounds the resolution in its own way, and stored slides have its value.
+    whole.stated, whole.reading_rules = slide.stated, 2
+    return whole
 
 
 def _open_czi(path: Path) -> SlideReader:
@@ -35,6 +50,20 @@ def _open_czi(path: Path) -> SlideReader:
         if not (path.is_file() and path.stat().st_size):
             raise
     return FastSlideReader(path)
+
+
+def _open_vms(path: Path) -> SlideReader:
+    with opening(path, "a VMS or VMU"):
+        content = vms.read_list(path)
+    require_few_images(path.name, vms.declared_images(content), "JPEGs")
+    try:
+        return OpenSlideReader(path)
+    except SlideError:
+        if absent := [n for n in vms.named_files(content) if not path.with_name(n).is_file()]:
+            raise SlideError(
+                f"{path.name} needs {some(absent)} beside it. Copy those too."
+            ) from None
+        raise
 
 
 def _open_zarr(path: Path) -> SlideReader:
@@ -49,8 +78,6 @@ _OPENSLIDE_SUFFIXES = (
     ".mrxs",
     ".scn",
     ".bif",
-    ".vms",
-    ".vmu",
     ".svslide",
     ".dcm",
     ".avs",
@@ -58,6 +85,7 @@ _OPENSLIDE_SUFFIXES = (
 FORMATS = (
     Format(suffixes=(".tif", ".tiff", ".btf", ".tf2", ".tf8"), open=_open_by_content),
     Format(suffixes=_OPENSLIDE_SUFFIXES, open=OpenSlideReader),
+    Format(suffixes=vms.SUFFIXES, open=_open_vms),
     Format(suffixes=(".czi",), open=_open_czi),
     Format(suffixes=(".vsi",), open=FastSlideReader),
     Format(suffixes=(".zarr", ".zarr.zip", ".ozx"), open=_open_zarr),
@@ -65,12 +93,18 @@ FORMATS = (
 )
 """The first row that matches a file's name opens it."""
 SUFFIXES = tuple(suffix for each in FORMATS for suffix in each.suffixes)
-UNSUPPORTED_SUFFIXES = (".isyntax", ".i2syntax", ".kfb", ".sdpc", ".qptiff", ".lif", ".nd2")
-"""Slides that no reader opens. They are named in a warning when a folder holds them."""
+_UNSUPPORTED_SUFFIXES = (".isyntax", ".i2syntax", ".kfb", ".sdpc", ".qptiff", ".lif", ".nd2")
+
+
+def warn_of_unsupported(files: Iterable[PurePath]) -> None:
+    """Name the slides in a folder that no reader opens."""
+    if other := [file.name for file in files if file.suffix.lower() in _UNSUPPORTED_SUFFIXES]:
+        log.warning("wsimil cannot read %s. Convert such files to OME-TIFF.", some(other))
 
 
 def open_slide(path: Path) -> SlideReader:
     """Open a slide. A file with an unknown suffix is opened by its content."""
+    require_within_limits(path)
     matching = (each.open for each in FORMATS if path.name.lower().endswith(each.suffixes))
     slide = next(matching, _open_by_content)(path)
     width, height = slide.plane.width, slide.plane.height

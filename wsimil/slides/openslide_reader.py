@@ -1,6 +1,8 @@
 """Slides that OpenSlide reads. Every native failure becomes a `SlideError` here."""
 
+import itertools
 import math
+from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -10,10 +12,12 @@ from PIL import Image
 
 from wsimil.errors import SlideError
 from wsimil.geometry import Box, Pixels, Plane
+from wsimil.slides import vms
+from wsimil.slides.channels import not_colour
 from wsimil.slides.reader import Colour, CorruptPixelsError, Level, SlideReader
 from wsimil.slides.resolution import StatedResolution
 from wsimil.slides.stored_tiles import StoredTiles
-from wsimil.slides.tiff import focal_planes, why_not_whole, why_unreadable
+from wsimil.slides.tiff import focal_planes, require_colour, why_not_whole, why_unreadable
 
 _PLAIN_TIFFS = ("aperio", "generic-tiff")
 """Vendors whose levels are TIFF pages, with nothing to stitch or shift."""
@@ -29,6 +33,13 @@ def _decoded_tiles() -> openslide.OpenSlideCache:
     return openslide.OpenSlideCache(128 * 2**20)
 
 
+def _regions(properties: Mapping[str, str]) -> Iterator[Box]:
+    for index in itertools.count():
+        if (prefix := f"openslide.region[{index}].") + "x" not in properties:
+            return
+        yield Box(*(int(properties[prefix + name]) for name in Box._fields))
+
+
 class OpenSlideReader(SlideReader):
     """A slide in one of OpenSlide's formats."""
 
@@ -40,11 +51,11 @@ class OpenSlideReader(SlideReader):
         self._properties = dict(self._handle.properties)
         self.stated = StatedResolution.of(self._properties)
         downsamples = self._handle.level_downsamples
-        self._vendor = self._properties["openslide.vendor"]
+        self.vendor = self._properties["openslide.vendor"]
         # OpenSlide takes a whole level-0 origin. At a downsample such as 4.0003, hardly any falls
         # on a pixel of the level, and it interpolates. Only in Leica's files does it round down.
         self.levels = [
-            Level(size=size, downsample=step, exact=step.is_integer() or self._vendor == "leica")
+            Level(size=size, downsample=step, exact=step.is_integer() or self.vendor == "leica")
             for size, step in zip(self._handle.level_dimensions, downsamples, strict=True)
         ]
         self._stored: dict[int, StoredTiles | None] = {}
@@ -59,6 +70,8 @@ class OpenSlideReader(SlideReader):
             height=height,
             bounds=Box(*(int(value or 0) for value in bounds)) if all(bounds) else None,
         )
+        if self.vendor == "zeiss":
+            self.scenes = list(_regions(self._properties))
 
     def _open(self) -> openslide.OpenSlide:
         try:
@@ -74,16 +87,27 @@ class OpenSlideReader(SlideReader):
         self._handle.close()
 
     def require_whole(self) -> None:
-        if self._vendor in _TIFFS and (cause := why_not_whole(self.path)):
+        if self.vendor in _TIFFS and (cause := why_not_whole(self.path)):
             raise SlideError(cause)
+        if self.vendor in (*_TIFFS, "trestle") or self._is_ndpi():
+            require_colour(self.path)
+        if self._properties.get("zeiss.Information.Image.PixelType") == "Bgr48":
+            raise not_colour(self.path.name, "3 channels of uint16")
+
+    def _is_ndpi(self) -> bool:
+        return self.vendor == "hamamatsu" and self.path.suffix.lower() not in vms.SUFFIXES
 
     def warnings(self) -> list[str]:
         planes = int(self._properties.get("hamamatsu.NoLayers", 1))
-        is_ndpi = self._vendor == "hamamatsu" and "hamamatsu.NoLayers" not in self._properties
-        if is_ndpi or self._vendor == "leica":
+        if self._is_ndpi() or self.vendor == "leica":
             planes = focal_planes(self.path)
         if planes > 1:
             return [f"it is a z-stack of {planes} focal planes, and only the one at z = 0 is read"]
+        if len(self.scenes) > 1:
+            return [
+                f"its {len(self.scenes)} scenes keep their places on the glass; QuPath opens each "
+                "by itself, so annotations and overlays fit there only if it uses OpenSlide"
+            ]
         return []
 
     def icc_profile(self) -> bytes | None:
@@ -93,7 +117,7 @@ class OpenSlideReader(SlideReader):
         """Decode JPEG directly, which is faster, and any level that OpenSlide would interpolate."""
         if level not in self._stored:
             size, exact = self.levels[level].size, self.levels[level].exact
-            stored = StoredTiles.find(self.path, size) if self._vendor in _PLAIN_TIFFS else None
+            stored = StoredTiles.find(self.path, size) if self.vendor in _PLAIN_TIFFS else None
             usable = stored and (stored.is_jpeg or not exact) and self._agrees(stored, level)
             self._stored[level] = stored if usable else None
         return self._stored[level]

@@ -8,7 +8,7 @@ from typing import Protocol, Self
 from PIL import Image
 
 from wsimil.errors import SlideError
-from wsimil.geometry import Plane
+from wsimil.geometry import Box, Plane
 from wsimil.slides.resolution import StatedResolution
 from wsimil.slides.stored_tiles import StoredTiles
 
@@ -44,6 +44,10 @@ class SlideReader(Protocol):
     stated: StatedResolution
     """The resolution that the file states."""
     background: Colour
+    scenes: Sequence[Box] = ()
+    """The parts of the plane that QuPath opens as separate images, if it does."""
+    reading_rules: int = 1
+    """The first version of the rules for reading files that gave these levels and pixels."""
     on_exit: Callable[[], object] | None = None
     """Called when `with` has closed the slide."""
 

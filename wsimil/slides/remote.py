@@ -11,9 +11,9 @@ from urllib.parse import quote, unquote
 from wsimil import tables
 from wsimil.errors import InputError, SlideError
 from wsimil.files import digest
-from wsimil.slides import transfer
+from wsimil.slides import transfer, vms
 from wsimil.slides.dicom import series_uid
-from wsimil.slides.formats import SUFFIXES
+from wsimil.slides.formats import SUFFIXES, warn_of_unsupported
 from wsimil.slides.source import Source, companion_folder, is_litter, slide_id
 from wsimil.slides.strays import without_strays
 from wsimil.slides.transfer import RemoteFile
@@ -48,7 +48,7 @@ class RemoteSource(Source):
         """Return the slide's files, by their paths in a copy."""
         name, parent = self.path.name, self.url.rstrip("/").rpartition("/")[0]
         suffix, companion = self.path.suffix.lower(), companion_folder(name)
-        if not (companion or suffix in (".dcm", ".zarr")):
+        if not (companion or suffix in (".dcm", ".zarr", *vms.SUFFIXES)):
             return {name: transfer.describe(self.url)}
         if is_http(self.url) and "?" in self.url:
             raise SlideError(
@@ -58,10 +58,16 @@ class RemoteSource(Source):
         if suffix == ".dcm":
             beside = transfer.list_files(parent, enter=lambda _: False)
             parts = {path: file for path, file in beside.items() if path.lower().endswith(".dcm")}
+        elif suffix in vms.SUFFIXES:
+            named = vms.named_files(transfer.read_start(self.url, vms.MOST_BYTES))
+            found = {each: transfer.describe_if_there(_joined(parent, each)) for each in named}
+            parts = {name: transfer.describe(self.url)} | {k: v for k, v in found.items() if v}
         else:
             folder = companion or name
-            url = f"{parent}/{quote(folder) if is_http(parent) else folder}"
+            url = _joined(parent, folder)
             inside = transfer.list_files(url, enter=lambda _: True)
+            if suffix == ".zarr" and is_http(url) and {".zgroup", "zarr.json"}.isdisjoint(inside):
+                inside |= _hidden_zarr_files(url, PurePosixPath())
             parts = {f"{folder}/{path}": file for path, file in inside.items()}
             parts |= {name: transfer.describe(self.url)} if companion else {}
         return {
@@ -97,6 +103,22 @@ class RemoteSource(Source):
         self._fingerprints.append(copy.fingerprint())
 
 
+def _joined(folder: str, path: str) -> str:
+    return f"{folder}/{quote(path) if is_http(folder) else path}"
+
+
+def _hidden_zarr_files(url: str, node: PurePosixPath) -> dict[str, RemoteFile]:
+    """Ask for the metadata of a Zarr 2 group and of all below it: web servers list no dot files."""
+    paths = (str(node / name) for name in (".zgroup", ".zarray", ".zattrs", ".zmetadata"))
+    asked = {path: transfer.describe_if_there(_joined(url, path)) for path in paths}
+    found = {path: file for path, file in asked.items() if file}
+    if str(node / ".zgroup") in found:
+        below = transfer.list_files(_joined(url, "/".join(node.parts)), enter=lambda _: False)
+        for child in (name for name, entry in below.items() if entry.is_folder):
+            found |= _hidden_zarr_files(url, node / child)
+    return found
+
+
 def _stat(parts: dict[str, RemoteFile]) -> tuple[int, int]:
     versions = [(path, file.size, file.version) for path, file in parts.items()]
     return sum(file.size or 0 for file in parts.values()), int(digest(versions)[:13], 16)
@@ -124,6 +146,7 @@ def _in_folder(url: str) -> list[Source]:
         url, enter=lambda name: name[0] not in ".$@" and not name.lower().endswith(".zarr")
     )
     urls = {PurePosixPath(path): file.url for path, file in listed.items()}
+    warn_of_unsupported(urls)
     skipped = {path.parent for path in urls if path.name in ("store.json", "results.json")}
     skipped |= {path.with_name(name) for path in urls if (name := companion_folder(path.name))}
     paths = [

@@ -3,19 +3,17 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from wsimil import limits
 from wsimil.errors import SlideError
-from wsimil.geometry import Pixels, Plane
-from wsimil.slides.reader import Colour, CorruptPixelsError, Level, SlideReader
-from wsimil.slides.scenes import Raster, Scene, choose_scans
+from wsimil.geometry import Box, Pixels, Plane
+from wsimil.slides.raster import Chunks, Raster, first_line
+from wsimil.slides.reader import Colour, Level, SlideReader
+from wsimil.slides.scenes import Scene, choose_scans
 
-_CACHE_BYTES = 96 * 2**20
 _SCENE_STEP = 1024
 """Scenes start at multiples of this, so on whole pixels of their levels, and this far apart."""
 
@@ -34,7 +32,7 @@ def opening(path: Path, kind: str) -> Iterator[None]:
         ) from None
     except Exception as error:
         raise SlideError(
-            f"{path.name} cannot be opened as {kind} ({_first_line(error)}). "
+            f"{path.name} cannot be opened as {kind} ({first_line(error)}). "
             "It may be half copied: copy or export it again."
         ) from None
 
@@ -46,7 +44,10 @@ class SceneReader(SlideReader):
 
     def __init__(self, path: Path, images: Sequence[Scene]) -> None:
         self.path = path
-        self.scans, self._warnings = choose_scans(path.name, images)
+        found = choose_scans(path.name, images)
+        self.scans, self._warnings = found.scenes, found.warnings
+        if found.has_joined_levels:
+            self.reading_rules = 2
         self.stated = self.scans[0].stated
         self._pyramids = [scan.pyramid() for scan in self.scans]
         self._lefts = [0]
@@ -59,14 +60,8 @@ class SceneReader(SlideReader):
             height=max(scan.size[1] for scan in self.scans),
         )
         self.levels = [self._level(step) for step in max(self._pyramids, key=len)]
-        chunk_px = max(math.prod(r.chunk) for levels in self._pyramids for r in levels.values())
-        if chunk_px > limits.PICTURE_PX:
-            raise SlideError(
-                f"{path.name} stores {chunk_px:,} pixels in one piece, over the limit of "
-                f"{limits.PICTURE_PX:,}. Convert it to a tiled, pyramidal TIFF, for example with "
-                "`vips tiffsave`."
-            )
-        self._chunk = lru_cache(max(1, _CACHE_BYTES // (3 * chunk_px)))(partial(_decode, path.name))
+        self.scenes = [Box(x, 0, *s.size) for x, s in zip(self._lefts, self.scans, strict=True)]
+        self._chunks = Chunks(path.name, [r for each in self._pyramids for r in each.values()])
 
     def _level(self, downsample: float) -> Level:
         if len(self._pyramids) == 1:
@@ -76,7 +71,7 @@ class SceneReader(SlideReader):
         return Level(size=(width, height), downsample=downsample, exact=exact)
 
     def close(self) -> None:
-        self._chunk.cache_clear()
+        self._chunks.chunk.cache_clear()
 
     def require_whole(self) -> None:
         if (planes := max(scan.planes for scan in self.scans)) > 1:
@@ -89,7 +84,7 @@ class SceneReader(SlideReader):
     def warnings(self) -> list[str]:
         if len(self.scans) == 1:
             return list(self._warnings)
-        lefts = ", ".join(map(str, self._lefts))
+        lefts = ", ".join(str(scene.x) for scene in self.scenes)
         return [
             f"its {len(self.scans)} scenes are laid side by side, at x = {lefts}; QuPath opens "
             "each by itself, so annotations and overlays there fit only the first",
@@ -108,26 +103,11 @@ class SceneReader(SlideReader):
         for left, pyramid in zip(self._lefts, self._pyramids, strict=True):
             x, y = round(corner[0]) - round(left / downsample), round(corner[1])
             if raster := pyramid.get(downsample):
-                self._paste(raster, (x, y), out)
+                self._chunks.paste(raster, (x, y), out)
             else:
                 finer = max(step for step in pyramid if step < downsample)
                 self._paste_reduced(pyramid[finer], (x, y), out, factor=downsample / finer)
         return Image.fromarray(out)
-
-    def _paste(self, raster: Raster, corner: tuple[int, int], out: Pixels) -> None:
-        """Copy the part of a raster that lies in `out`, whose corner is in the raster's pixels."""
-        (x, y), (width, height) = corner, raster.chunk
-        right, bottom = min(x + out.shape[1], raster.size[0]), min(y + len(out), raster.size[1])
-        if max(x, 0) >= right or max(y, 0) >= bottom:
-            return
-        for top in range(max(y, 0) // height * height, bottom, height):
-            for left in range(max(x, 0) // width * width, right, width):
-                if (chunk := self._chunk(raster, top // height, left // width)) is None:
-                    continue
-                y0, y1 = max(y, top), min(bottom, top + height)
-                x0, x1 = max(x, left), min(right, left + width)
-                part = chunk[y0 - top : y1 - top, x0 - left : x1 - left]
-                _lay(part, out[y0 - y : y1 - y, x0 - x : x1 - x])
 
     def _paste_reduced(
         self, raster: Raster, corner: tuple[int, int], out: Pixels, *, factor: float
@@ -139,39 +119,4 @@ class SceneReader(SlideReader):
         for top in range(max(y, 0), bottom, step) if left < right else ():
             target = out[top - y : min(top + step, bottom) - y, left - x : right - x]
             rows, columns = target.shape[:2]
-            band = np.full((round(rows * factor), round(columns * factor), 3), 255, np.uint8)
-            self._paste(raster, (round(left * factor), round(top * factor)), band)
-            small = Image.fromarray(band).resize((columns, rows), Image.Resampling.BOX)
-            target[:] = np.asarray(small)
-
-
-def _decode(file: str, raster: Raster, row: int, column: int) -> Pixels | None:
-    (width, height), x, y = raster.chunk, column * raster.chunk[0], row * raster.chunk[1]
-    try:
-        chunk = raster.load(row, column)
-        if chunk is not None and (
-            len(chunk) < min(height, raster.size[1] - y)
-            or chunk.shape[1] < min(width, raster.size[0] - x)
-        ):
-            raise ValueError("a stored tile is too small")
-    except (SlideError, MemoryError):
-        raise
-    except Exception as error:  # each codec has errors of its own
-        raise CorruptPixelsError(
-            f"{file} cannot be decoded at {(x, y)} ({_first_line(error)}). "
-            "It is damaged or half copied: copy or scan it again."
-        ) from None
-    return chunk
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0] or type(error).__name__
-
-
-def _lay(part: Pixels, target: Pixels) -> None:
-    if part.shape[2] == 3:
-        target[:] = part
-    else:
-        laid, layer = Image.fromarray(target), Image.fromarray(part)
-        laid.paste(layer, mask=layer)
-        target[:] = np.asarray(laid)
+            target[:] = self._chunks.reduced(raster, (left, top), (columns, rows), factor)

@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 from typing import ClassVar
 
 from wsimil.errors import SlideError
+from wsimil.slides import vms
 
 _SAMPLES, _SAMPLE_BYTES = 64, 2**18
 
@@ -45,6 +46,9 @@ class Source:
         """Return every file that belongs to the slide."""
         if self.path.suffix.lower() == ".mrxs":
             return [self.path, *sorted(self.path.with_suffix("").glob("[!.]*.*"))]
+        if self.path.suffix.lower() in vms.SUFFIXES:
+            named = map(self.path.with_name, vms.named_files(vms.read_list(self.path)))
+            return [self.path, *filter(Path.is_file, named)]
         if folder := companion_folder(self.path.name):
             return [self.path, *_files_under(self.path.with_name(folder))]
         return list(self.series) or _files_under(self.path) or [self.path]
@@ -64,19 +68,10 @@ class Source:
 
         Of a Zarr folder, the size of every file is hashed, and the content of about 64.
         """
-        hashed, files = hashlib.sha256(), self.files()
+        files = self.files()
         every = -(-len(files) // _SAMPLES) if self.path.is_dir() else 1
-        for number, path in enumerate(files):
-            size = path.stat().st_size
-            hashed.update(str(size).encode())
-            if number % every:
-                continue
-            step = max(_SAMPLE_BYTES, (size - _SAMPLE_BYTES) / (_SAMPLES - 1))
-            with path.open("rb") as file:
-                for piece in range(_SAMPLES):
-                    file.seek(round(piece * step))
-                    hashed.update(file.read(_SAMPLE_BYTES))
-        return hashed.hexdigest()[:32]
+        is_list = self.path.suffix.lower() in vms.SUFFIXES
+        return (_hash(files[:1]) if is_list else "") + _hash(files, every)
 
     def copy_into(self, folder: Path, tick: Callable[[], None]) -> None:
         """Copy the slide, so that it can be opened as `folder / path.name`."""
@@ -85,6 +80,26 @@ class Source:
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
             tick()
+
+
+def is_same_content(stored: str | None, found: str) -> bool:
+    """Compare fingerprints. A stored one of a VMS may be of its list of files alone."""
+    return bool(stored and found.startswith(stored))
+
+
+def _hash(files: list[Path], every: int = 1) -> str:
+    hashed = hashlib.sha256()
+    for number, path in enumerate(files):
+        size = path.stat().st_size
+        hashed.update(str(size).encode())
+        if number % every:
+            continue
+        step = max(_SAMPLE_BYTES, (size - _SAMPLE_BYTES) / (_SAMPLES - 1))
+        with path.open("rb") as file:
+            for piece in range(_SAMPLES):
+                file.seek(round(piece * step))
+                hashed.update(file.read(_SAMPLE_BYTES))
+    return hashed.hexdigest()[:32]
 
 
 def is_litter(name: str) -> bool:

@@ -59,7 +59,8 @@ def without_strays(
         for file in pictures
         if not any(map(_STRAY.search, (file.stem, *file.relative_to(folder).parent.parts[-1:])))
     ]
-    stems = tuple(scan.stem for scan in scans)
+    # A picture named after a scan belongs to it, but s10.png is not named after s1.svs.
+    stems = tuple(scan.stem + mark for scan in scans for mark in "._- ")
     if scans:
         left_out = [file.name for file in plausible if not file.name.startswith(stems)]
         heading = "Pictures beside other slides are left out"

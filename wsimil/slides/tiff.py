@@ -1,6 +1,8 @@
-"""What a TIFF's tags say is wrong with it: it is cut short, or holds several images."""
+"""What a TIFF's tags say is wrong with it: it is cut short, grey, or holds several images."""
 
 import logging
+import math
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,8 +10,12 @@ import numpy as np
 import tifffile
 from defusedxml import ElementTree
 
+from wsimil import limits
 from wsimil.errors import SlideError
-from wsimil.slides.scenes import ASSOCIATED_IMAGE
+from wsimil.slides.channels import not_colour
+from wsimil.slides.raster import require_readable_grid
+from wsimil.slides.scenes import ASSOCIATED_IMAGE, require_few_images
+from wsimil.slides.tiff_tags import JPEG_2000
 
 # tifffile logs about each damaged tag. Our own message about the slide says it once.
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)
@@ -21,6 +27,7 @@ _SPLIT = (
     '`vips tiffload SLIDE "one.tif[tile,pyramid,bigtiff,compression=jpeg,Q=90]" --page 0`.'
 )
 _WEBP_AND_JPEG_XL = (50001, 50002, 52546)
+_GREY = (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.MINISWHITE)
 _NDPI_FOCAL_PLANE, _NDPI_MAGNIFICATION = 65424, 65421
 
 
@@ -67,6 +74,8 @@ def why_not_whole(path: Path) -> str | None:
             return f"{path.name} ends before its last tile. {COPY_AGAIN}"
         if page.is_scn or page.is_ndpi or page.is_bif or page.is_philips:
             return None  # OpenSlide knows what each of their pages is
+        if page.is_tiled and len(page.dataoffsets) < math.prod(page.chunked):
+            return f"{path.name} has fewer tiles than its size needs. Copy or export it again."
         planar = page.planarconfig == tifffile.PLANARCONFIG.SEPARATE
         if planar and page.photometric == tifffile.PHOTOMETRIC.YCBCR:
             return (
@@ -91,15 +100,61 @@ def _why_not_one_image(path: Path, tiff: tifffile.TiffFile) -> str | None:
     return None
 
 
+def require_within_limits(path: Path) -> None:
+    """Refuse a TIFF whose directory would take OpenSlide or tifffile too long, or too much room."""
+    try:
+        with tifffile.TiffFile(path) as tiff:
+            with suppress(IndexError):
+                tiff.pages[limits.IMAGES_A_FILE]  # reads the list of pages only that far
+                require_few_images(path.name, limits.IMAGES_A_FILE + 1, "pages")
+            pages = [page.aspage() for page in tiff.pages]
+    except SlideError:
+        raise
+    except Exception:  # it is no TIFF, or a damaged one, which its reader explains
+        return
+    require_few_images(path.name, sum(1 + len(page.subifds or ()) for page in pages), "pages")
+    for page in filter(lambda page: page.is_tiled, pages):
+        require_readable_grid(
+            path.name,
+            chunk_px=page.tilewidth * page.tilelength * page.tiledepth,
+            chunks=math.prod(page.chunked),
+        )
+
+
+def require_colour(path: Path) -> None:
+    """Refuse grey and 16-bit scans, which OpenSlide would turn into 8-bit RGB."""
+    with tifffile.TiffFile(path) as tiff:
+        pages = (page.aspage() for page in tiff.pages)
+        page = max(pages, key=lambda page: page.imagewidth * page.imagelength)
+        if page.photometric in _GREY:
+            raise not_colour(path.name, f"1 channel of {page.dtype}")
+        if page.photometric != tifffile.PHOTOMETRIC.PALETTE and page.dtype != np.uint8:
+            raise not_colour(path.name, f"3 channels of {page.dtype}")
+
+
 def needs_tifffile(path: Path) -> bool:
     """Say whether OpenSlide would refuse a TIFF, or see only one level, as of an OME-TIFF."""
     try:
         with tifffile.TiffFile(path) as tiff:
             page = tiff.pages.first
             is_plain = not (page.is_tiled or page.is_ndpi or page.is_bif)
-            return tiff.is_ome or is_plain or page.compression in _WEBP_AND_JPEG_XL
+            is_aperio = page.description.startswith("Aperio")
+            is_jpeg_2000 = page.compression in JPEG_2000 and not is_aperio
+            return tiff.is_ome or is_plain or is_jpeg_2000 or page.compression in _WEBP_AND_JPEG_XL
     except Exception:  # `why_unreadable` explains it
         return False
+
+
+def is_misread_by_openslide(path: Path) -> bool:
+    """Say whether a tiled TIFF has levels in SubIFDs, or colours that it tags as grey channels."""
+    with tifffile.TiffFile(path) as tiff:
+        page = tiff.pages.first
+        if page.dtype != np.uint8 or page.samplesperpixel < 3:
+            return False
+        if page.photometric == tifffile.PHOTOMETRIC.MINISBLACK:
+            return True
+        is_jpeg = page.compression == tifffile.COMPRESSION.JPEG
+        return bool(page.subifds) and (is_jpeg or page.photometric == tifffile.PHOTOMETRIC.RGB)
 
 
 def focal_planes(path: Path) -> int:

@@ -1,28 +1,30 @@
 """OME-TIFF, and the plain TIFFs that OpenSlide does not read."""
 
-import math
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
+from math import prod
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import simplejpeg
 import tifffile
+from PIL import Image
 
 from wsimil.errors import SlideError
 from wsimil.geometry import Pixels
-from wsimil.slides.ome import OmeImage, micrometres, read_ome_images
+from wsimil.slides import tiff_tags as tags
+from wsimil.slides.channels import is_ycbcr, rgb_order, why_not_colour
+from wsimil.slides.ome import OmeImage, read_ome_images
+from wsimil.slides.raster import Raster, require_readable_grid
 from wsimil.slides.resolution import StatedResolution
 from wsimil.slides.scene_reader import SceneReader, opening
-from wsimil.slides.scenes import Raster, Scene, why_not_colour
+from wsimil.slides.scenes import Scene, require_few_images
 from wsimil.slides.stored_tiles import StoredTiles, jpeg_header
 from wsimil.slides.tiff import COPY_AGAIN, require_one_image
 
-_COLOUR = (tifffile.PHOTOMETRIC.RGB, tifffile.PHOTOMETRIC.YCBCR)
-_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
 _Pages = Sequence[tifffile.TiffPage]
 """One level: a page with all colours, or a page for each."""
 
@@ -35,55 +37,91 @@ class TiffReader(SceneReader):
     def __init__(self, path: Path) -> None:
         self._lock = threading.Lock()
         self._pages: dict[Raster, _Pages] = {}
-        self._is_cut = False
+        self._is_cut = self._is_ycbcr = False
         with opening(path, "a TIFF"), ExitStack() as stack:
-            # Other files are not followed: they would be neither fingerprinted nor staged.
-            self._tiff = stack.enter_context(tifffile.TiffFile(path, _multifile=False))
+            self._tiff = stack.enter_context(tifffile.TiffFile(path))
             if not self._tiff.pages:
                 raise SlideError(f"{path.name} is a TIFF whose directory is missing. {COPY_AGAIN}")
-            images = self._ome_scenes(path) if self._tiff.is_ome else [self._plain_scene()]
+            self._lists_images = self._tiff.is_ome
+            images = self._ome_scenes(path) if self._tiff.is_ome else [self._plain_scene(path)]
             super().__init__(path, images)
             stack.pop_all()
 
     def _ome_scenes(self, path: Path) -> list[Scene]:
-        images, every = read_ome_images(self._tiff.pages.first.description), self._tiff.series
+        first = self._tiff.pages.first
+        images = read_ome_images(first.description, path.name, len(self._tiff.pages))
         if len(images) == 1 and not images[0].names_pages:  # as vips users write it
-            first = self._tiff.pages.first
-            pages = [page.aspage() for page in self._tiff.pages if page.shape == first.shape]
+            pages = self._pages_like(first)
             if len(pages) * first.samplesperpixel >= images[0].channels:
                 return [self._ome_scene(pages[: len(pages) // images[0].planes or 1], images[0])]
-        elif len(images) == len(every) and all(
-            series.kind == "ome" and None not in list(series.pages) for series in every
-        ):
-            return list(map(self._ome_scene, map(_first_plane, every), images))
+        elif images and all(image.pages for image in images):
+            return [
+                self._ome_scene([self._tiff.pages[i].aspage() for i in image.pages or ()], image)
+                for image in images
+            ]
         raise SlideError(
             f"{path.name} lacks images that its OME metadata list. If it is half copied, copy it "
             "again. If they are in other files, join them into one, as `bfconvert` does."
         )
 
-    def _ome_scene(self, pages: _Pages, image: OmeImage) -> Scene:
-        first, stated = pages[0], image.stated
-        channels = _colour_samples(first) * len(pages)
-        if not stated.mpp_x:
-            stated = _tag_resolution(first).model_copy(update={"objective": stated.objective})
-        order = image.order if len(pages) == channels == 3 else [0]
-        return Scene(
-            name=image.name,
-            rasters=self._pyramid([pages[index] for index in order]),
-            stated=stated,
-            unreadable=why_not_colour(channels, _sample_type(first)),
-            planes=image.planes,
-        )
+    def _pages_like(self, first: tifffile.TiffPage) -> list[tifffile.TiffPage]:
+        return [page.aspage() for page in self._tiff.pages if page.shape == first.shape]
 
-    def _plain_scene(self) -> Scene:
-        page = self._tiff.pages.first
+    def _ome_scene(self, pages: _Pages, image: OmeImage) -> Scene:
+        stated = image.stated
+        if not stated.mpp_x:
+            stated = tags.tag_resolution(pages[0]).model_copy(
+                update={"objective": stated.objective}
+            )
+        scene = self._scene(pages, stated, image.descriptions)
+        return replace(scene, name=image.name, planes=image.planes)
+
+    def _plain_scene(self, path: Path) -> Scene:
+        page, imagej = self._tiff.pages.first, self._tiff.imagej_metadata or {}
+        stated = tags.tag_resolution(page, imagej.get("unit"))
+        channels = imagej.get("channels", 1)
+        planes = page.imagedepth * imagej.get("slices", 1) * imagej.get("frames", 1)
+        require_few_images(path.name, channels * planes, "planes")
+        if channels > 1 and page.samplesperpixel == 1:
+            if len(pages := self._pages_like(page)[:channels]) < channels:
+                raise SlideError(
+                    f"{path.name} lacks images that ImageJ's metadata list. If it is half copied, "
+                    "copy it again. If it is over 4 GB, export it as OME-TIFF."
+                )
+            self._lists_images = True
+            return replace(self._scene(pages, stated, tags.imagej_channels(imagej)), planes=planes)
+        if page.samplesperpixel == 1:  # or three pages of colours would be refused as one grey
+            require_one_image(path)
+        return replace(self._scene([page], stated, ()), planes=planes)
+
+    def _scene(
+        self, pages: _Pages, stated: StatedResolution, descriptions: Sequence[Sequence[str]]
+    ) -> Scene:
+        channels, dtype = tags.colour_samples(pages[0]) * len(pages), tags.sample_type(pages[0])
+        order = rgb_order(channels, *descriptions) if len(pages) == channels else [0]
+        rasters = self._pyramid([pages[index] for index in order])
+        if (channels, dtype) == (3, "uint8") and not self._is_ycbcr:
+            self._is_ycbcr = self._hides_ycbcr(pages[0])
+        if self._is_ycbcr or tags.is_premultiplied(pages[0]):
+            self.reading_rules = 2
         return Scene(
             name="",
-            rasters=self._pyramid([page]),
-            stated=_tag_resolution(page, (self._tiff.imagej_metadata or {}).get("unit")),
-            unreadable=why_not_colour(_colour_samples(page), _sample_type(page)),
-            planes=page.imagedepth,
+            # vips 8.14 converts each further level to YCbCr once more, which ruins its colours.
+            rasters=rasters[:1] if self._is_ycbcr else rasters,
+            stated=stated,
+            unreadable=why_not_colour(channels, dtype),
+            may_have_alpha=(channels, dtype) == (4, "uint8"),
         )
+
+    def _hides_ycbcr(self, page: tifffile.TiffPage) -> bool:
+        """Look at the fullest tile. vips tags YCbCr in JPEG 2000 just as Bio-Formats tags RGB."""
+        if not (page.is_tiled and tags.is_interleaved_jpeg_2000(page)):
+            return False
+        try:
+            tile = self._segment(page, int(np.argmax(page.databytecounts)))
+        except Exception:  # reading it later names the cause
+            return False
+        return tile is not None and is_ycbcr(tile)
 
     def _pyramid(self, pages: _Pages) -> list[Raster]:
         """Return the rasters of some pages, and of their SubIFDs or the reduced pages after."""
@@ -109,6 +147,7 @@ class TiffReader(SceneReader):
         size = (page.imagewidth, page.imagelength)
         chunk = (page.tilewidth, page.tilelength) if page.is_tiled else (size[0], page.rowsperstrip)
         grid = (-(-size[1] // chunk[1]), -(-size[0] // chunk[0]))
+        require_readable_grid(self._tiff.filename, chunk_px=prod(chunk), chunks=prod(grid))
         raster = Raster(size=size, chunk=chunk, load=partial(self._load, pages, grid))
         self._pages[raster] = pages
         return raster
@@ -127,8 +166,11 @@ class TiffReader(SceneReader):
         if len(found) < len(parts):
             raise ValueError("one of its colours is missing")
         pixels = found[0] if len(found) == 1 else np.concatenate(found, axis=2)
-        has_alpha = page.extrasamples[:1] not in ((), (tifffile.EXTRASAMPLE.UNSPECIFIED,))
-        return pixels[..., : 3 + has_alpha]
+        if self._is_ycbcr and tags.is_interleaved_jpeg_2000(page):
+            return _converted(pixels, "YCbCr", "RGB")
+        if tags.is_premultiplied(page):
+            return _converted(pixels[..., :4], "RGBa", "RGBA")
+        return pixels[..., : 3 if tags.has_colours_alone(page) else 4]
 
     def _segment(self, page: tifffile.TiffPage, index: int) -> Pixels | None:
         """Decode one tile or strip, as (height, width, samples)."""
@@ -157,12 +199,12 @@ class TiffReader(SceneReader):
             end = max(np.add(page.dataoffsets, page.databytecounts).max() for page in pages)
             if self._is_cut or end > self._tiff.filehandle.size:
                 raise SlideError(f"{self.path.name} ends before its last tile. {COPY_AGAIN}")
-            if not self._tiff.is_ome:
+            if not self._lists_images:
                 require_one_image(self.path)
         super().require_whole()
 
     def stored_tiles(self, level: int) -> StoredTiles | None:
-        if len(self.scans) > 1:
+        if len(self.scans) > 1 or self._is_ycbcr:
             return None
         page, *others = self._pages[self.scans[0].pyramid()[self.levels[level].downsample]]
         with self._lock:
@@ -173,31 +215,6 @@ class TiffReader(SceneReader):
             return self._pages[self.scans[0].rasters[0]][0].iccprofile
 
 
-def _first_plane(series: Any) -> _Pages:
-    """Return a page for each channel. The step between them depends on the order of the axes."""
-    sizes = dict(zip(series.axes, series.shape, strict=True))
-    step = math.prod(sizes[axis] for axis in series.axes.partition("C")[2] if axis not in "SYX")
-    return [series.pages[channel * step].aspage() for channel in range(sizes.get("C", 1))]
-
-
-def _colour_samples(page: tifffile.TiffPage) -> int:
-    """Count a page's channels. The alpha of RGB is not one."""
-    return 3 if page.photometric in _COLOUR else page.samplesperpixel
-
-
-def _sample_type(page: tifffile.TiffPage) -> str:
-    """Name the type of a page's values, with their colour coding if that cannot be decoded."""
-    is_jpeg = page.compression == tifffile.COMPRESSION.JPEG
-    if page.photometric in (tifffile.PHOTOMETRIC.RGB, tifffile.PHOTOMETRIC.MINISBLACK) or (
-        page.photometric == tifffile.PHOTOMETRIC.YCBCR and is_jpeg
-    ):
-        return str(page.dtype)
-    return f"{page.dtype} ({tifffile.PHOTOMETRIC(page.photometric).name})"
-
-
-def _tag_resolution(page: tifffile.TiffPage, imagej_unit: str | None = None) -> StatedResolution:
-    if "XResolution" not in page.tags:
-        return StatedResolution()
-    unit = _UNITS.get(page.resolutionunit, imagej_unit)
-    mpp_x, mpp_y = (micrometres(per_unit and 1 / per_unit, unit) for per_unit in page.resolution)
-    return StatedResolution(mpp_x=mpp_x, mpp_y=mpp_y)
+def _converted(pixels: Pixels, mode: str, to: str) -> Pixels:
+    rows, columns = pixels.shape[:2]
+    return np.asarray(Image.frombytes(mode, (columns, rows), pixels.tobytes()).convert(to))

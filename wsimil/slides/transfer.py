@@ -4,6 +4,7 @@ import logging
 import re
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -15,6 +16,7 @@ import fsspec
 
 from wsimil.errors import SlideError
 from wsimil.extras import import_extra
+from wsimil.slides.index_page import listed_names
 from wsimil.slides.urls import is_http, without_secrets
 
 # Its debug messages quote whole URLs.
@@ -28,6 +30,7 @@ _PAUSES = (0, 0.1, 0.5, 1, 2, 5, 10)
 """Seconds before each new try, while none brings any progress."""
 _SILENT_SECONDS = 45
 _MOST_DEPTH = 16
+_NOT_FOUND = "it was not found. Check the URL."
 _DENIED = "Check your credentials, or whether a signed URL has expired."
 
 
@@ -58,9 +61,10 @@ def file_system(url: str) -> Any:
 @cache
 def _web() -> Any:
     timeout = aiohttp.ClientTimeout(sock_connect=_SILENT_SECONDS, sock_read=_SILENT_SECONDS)
-    options = {"timeout": timeout, "trust_env": True}
+    # Apache compresses text, and would then count sizes and ranges in compressed bytes.
+    options = {"timeout": timeout, "trust_env": True, "headers": {"Accept-Encoding": "identity"}}
     # A signature holds only for the URL as it was encoded.
-    return fsspec.filesystem("https", encoded=True, simple_links=False, client_kwargs=options)
+    return fsspec.filesystem("https", encoded=True, client_kwargs=options)
 
 
 def _address(url: str) -> str:
@@ -72,6 +76,32 @@ def describe(url: str) -> RemoteFile:
     """Ask for a file's size and version."""
     system = file_system(url)
     return _described(url, _retried(url, lambda: system.info(_address(url))))
+
+
+def describe_if_there(url: str) -> RemoteFile | None:
+    """Ask for a file that a listing may hide, or that need not exist."""
+    with suppress(_NotFoundError):
+        found = describe(url)
+        return None if found.is_folder else found
+    return None
+
+
+def read_start(url: str, size: int) -> bytes:
+    """Return at most the first `size` bytes of a file."""
+
+    def read() -> bytes:
+        with _stream(url) as remote:
+            blocks = [remote.read(size)]
+            while blocks[-1] and (left := size - sum(map(len, blocks))):
+                blocks.append(remote.read(left))
+        return b"".join(blocks)
+
+    return _retried(url, read)
+
+
+def _stream(url: str) -> Any:
+    streamed = {"block_size": 0} if is_http(url) else {}
+    return file_system(url).open(_address(url), "rb", **streamed)
 
 
 def _described(url: str, info: dict[str, Any]) -> RemoteFile:
@@ -94,20 +124,29 @@ def list_files(folder: str, enter: Callable[[str], bool]) -> dict[str, RemoteFil
 def _walk(
     folder: str, enter: Callable[[str], bool], depth: int
 ) -> Iterator[tuple[str, RemoteFile]]:
-    system, base = file_system(folder), f"{_address(folder)}/"
-    prefix = base if is_http(folder) else f"{system._strip_protocol(folder)}/"
-    for info in _retried(folder, lambda: system.ls(base, detail=True)):
-        part = info["name"].removeprefix(prefix).removeprefix("./").rstrip("/")
+    for part, info in _retried(folder, lambda: _entries(folder)):
         name = unquote(part) if is_http(folder) else part
-        is_query = is_http(folder) and re.search("[?#:]", part)
-        if is_query or name in ("", ".", "..") or re.search(r"[/\\\0]", name):
-            continue  # a link that leads elsewhere, or sorts the page
+        if name in ("", ".", "..") or re.search(r"[/\\\0]", name):
+            continue  # it would lead out of the copy's folder
         found = _described(f"{folder}/{part}", info)
         if found.is_folder and depth and enter(name):
             inside = _walk(found.url, enter, depth - 1)
             yield from ((f"{name}/{path}", file) for path, file in inside)
         else:
             yield name, found
+
+
+def _entries(folder: str) -> list[tuple[str, dict[str, Any]]]:
+    """Return the last part of each entry's URL, and what the listing says of it."""
+    system, base = file_system(folder), f"{_address(folder)}/"
+    if is_http(folder):  # fsspec's own listing cuts names at an apostrophe, and keeps "&amp;"
+        names = listed_names(system.cat_file(base).decode(errors="replace"), base)
+        return [
+            (n.rstrip("/"), {"type": "directory" if n.endswith("/") else "file"}) for n in names
+        ]
+    prefix = f"{system._strip_protocol(folder)}/"
+    listed = system.ls(base, detail=True)
+    return [(info["name"].removeprefix(prefix).rstrip("/"), info) for info in listed]
 
 
 def download(file: RemoteFile, to: Path, tick: Callable[[], None]) -> None:
@@ -117,6 +156,10 @@ def download(file: RemoteFile, to: Path, tick: Callable[[], None]) -> None:
         transfer = _Transfer(file, out, tick)
         while not _retried(file.url, transfer.step, tick):
             tick()
+
+
+class _NotFoundError(SlideError):
+    """The server has no such file."""
 
 
 class _WriteError(SlideError):
@@ -157,8 +200,7 @@ class _Transfer:
     def _all_at_once(self) -> None:
         self._out.seek(0)
         self._out.truncate()
-        streamed = {"block_size": 0} if is_http(self._address) else {}
-        with self._system.open(self._address, "rb", **streamed) as remote:
+        with _stream(self._file.url) as remote:
             while block := remote.read(2**20):
                 self._write(block)
                 self._tick()
@@ -188,7 +230,8 @@ def _retried(url: str, request: Callable[[], _T], tick: Callable[[], None] = lam
             cause, lasting = _explain(error)
         # Raised out here, so that the library's error, with its URL, is not in the trace.
         if lasting or (pause := next(pauses, None)) is None:
-            raise SlideError(f"{shown} cannot be read: {cause}")
+            kind = _NotFoundError if cause == _NOT_FOUND else SlideError
+            raise kind(f"{shown} cannot be read: {cause}")
         time.sleep(pause)
         tick()
 
@@ -200,13 +243,27 @@ def _explain(error: BaseException) -> tuple[str, bool]:
     """
     if isinstance(error.__cause__, aiohttp.ClientError | TimeoutError):
         error = error.__cause__  # fsspec calls every failure of a web server a missing file
-    status = error.status if isinstance(error, aiohttp.ClientResponseError) else 0
-    kind = type(error).__name__
+    status, kind = _status(error), type(error).__name__
     if isinstance(error, FileNotFoundError) or status in (404, 410):
-        return "it was not found. Check the URL.", True
-    if isinstance(error, PermissionError) or "Credential" in kind or status in (400, 401, 403):
+        return _NOT_FOUND, True
+    if "requester pays" in str(error).lower():
+        return (
+            "its bucket charges the reader. To pay, set FSSPEC_GS='{\"requester_pays\": true}'.",
+            True,
+        )
+    has_no_token = "Credential" in kind or kind == "RefreshError"
+    if isinstance(error, PermissionError) or has_no_token or status in (400, 401, 403):
         return f"access was denied. {_DENIED}", True
     if isinstance(error, aiohttp.ClientSSLError):
         return "its certificate is not trusted. Set SSL_CERT_FILE to your site's own.", True
     cause = f"the server answered {status}" if status else f"the connection failed ({kind})"
     return f"{cause}, in {len(_PAUSES) + 1} tries. Check the network, and run again.", False
+
+
+def _status(error: BaseException) -> int:
+    """Return the HTTP status behind an error, or 0. gcsfs gives it in three ways of its own."""
+    if isinstance(error, aiohttp.ClientResponseError):
+        return error.status
+    if isinstance(code := getattr(error, "code", None), int):
+        return code
+    return {"Forbidden": 403, "Bad Request": 400}.get(str(error).partition(":")[0], 0)

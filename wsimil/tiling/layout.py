@@ -20,12 +20,15 @@ from wsimil.slides.picture import read_picture
 from wsimil.slides.reader import SlideReader
 from wsimil.slides.tiles import tile_level
 from wsimil.tiling import tissue_v1
+from wsimil.tiling.black_fill import whiten_black_fill
 from wsimil.tiling.tissue import MPP, find_tissue, why_not_stained
 
 _MOST_ENLARGED = 1.5
 _DETECTORS = {1: tissue_v1.find_tissue, 2: find_tissue}
 _MOST_PEN = 0.2
 _MOST_LEFT_OUT = 1 / 3
+_OVERHANG_PX = 256
+"""By which an outline may reach past the image that it was drawn on."""
 _PREVIEW_PX = 1400
 _LINE_PX = 4
 _OUTLINE = (0, 110, 40)
@@ -91,16 +94,20 @@ def lay_tiles(
             f"this wsimil has versions 1 to {TISSUE_RULES}. Upgrade wsimil."
         )
     edge = checked_edge(slide, mpp, tiling)
+    if regions is not None:
+        _require_placeable(slide, regions)
     frame = Frame.covering(slide.plane.scanned, max(1, MPP / mpp))
     pixels, corrupt = read_picture(slide, frame, tick)
     if corrupt.mean() > 0.5:
         raise SlideError(f"{slide.path.name} mostly cannot be decoded. Copy or scan it again.")
+    fill = whiten_black_fill(pixels)
     if cause := why_not_stained(pixels):
         raise SlideError(f"{slide.path.name}: {cause}")
     found = _DETECTORS[rules_version](pixels, keep_pen=rules.keep_pen)
     grid = lay_grid(slide.plane.scanned, edge)
     # What cannot be seen gets tiles, so that embedding either reads them or counts them as corrupt.
-    tissue, pen = (_shares(m, frame, grid, edge) for m in (found.tissue | corrupt, found.pen))
+    wanted = (found.tissue & ~fill) | corrupt
+    tissue, pen = (_shares(mask, frame, grid, edge) for mask in (wanted, found.pen))
     kept = tissue + pen >= rules.min_tissue
     clean = (pen <= _MOST_PEN) & (tissue >= rules.min_tissue)
     filters = {"pen": clean}
@@ -122,6 +129,22 @@ def lay_tiles(
         warnings=warnings,
         preview=_preview(pixels, found.pen, frame, coords=grid[kept], edge=edge),
     )
+
+
+def _require_placeable(slide: SlideReader, regions: BaseGeometry) -> None:
+    """Refuse regions that may count from the corner of any scene, as QuPath's do."""
+    *_, right, bottom = regions.bounds
+    fitting = [
+        scene
+        for scene in slide.scenes
+        if right <= scene.width + _OVERHANG_PX and bottom <= scene.height + _OVERHANG_PX
+    ]
+    if len(slide.scenes) > 1 and any(scene[:2] != (0, 0) for scene in fitting):
+        raise SlideError(
+            f"{slide.path.name} holds {len(slide.scenes)} scenes, and its regions do not say "
+            "which they were drawn on. Save each scene as a file of its own, for example with "
+            "QuPath or `bfconvert -series`."
+        )
 
 
 def _left_out_warnings(left_out: int, kept: int) -> list[str]:

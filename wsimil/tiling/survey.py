@@ -11,6 +11,7 @@ from wsimil.slides.find import Source
 from wsimil.slides.picture import read_picture
 from wsimil.slides.reader import CorruptPixelsError, SlideReader
 from wsimil.slides.staging import open_source
+from wsimil.tiling.black_fill import whiten_black_fill
 from wsimil.tiling.layout import checked_edge
 from wsimil.tiling.tissue import stained_share, why_not_stained
 
@@ -62,6 +63,7 @@ def _tissue_share(slide: SlideReader, level: int) -> float:
     box = slide.plane.scanned
     frame = Frame.covering(box, max(slide.downsamples[-1], max(box[2:]) / _THUMBNAIL_PX))
     pixels, _ = read_picture(slide, frame)
+    whiten_black_fill(pixels)
     if cause := why_not_stained(pixels):
         raise SlideError(f"{slide.path.name}: {cause}")
     darkest = np.argsort(pixels[..., 1], axis=None, kind="stable")[: frame.width : 16]

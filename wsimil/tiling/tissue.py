@@ -33,6 +33,8 @@ _LARGEST_FILLED_HOLE = 250
 _SMALLEST_PIECE = 16
 _LEAST_GRAIN = 0.004
 """In optical density: about one grey level. Clean glass has under half of it."""
+_FEWEST_GREYS = 24
+"""Blank glass has fewer."""
 _GREY_RADIUS = 10
 """A grainy area with no colour must be 0.3 mm wide, which cracks and dust are not."""
 
@@ -56,6 +58,8 @@ def why_not_stained(pixels: Pixels) -> str | None:
         return None
     if (scanned.max(1) < 60).mean() > 0.5 and (colours.min(1) > 150).mean() < 0.05:
         return "its background is dark, as in fluorescence. wsimil reads bright-field slides only."
+    if not np.ptp(scanned, axis=1).any() and len(np.unique(scanned)) > _FEWEST_GREYS:
+        return "it is grey, although stored as RGB. wsimil reads slides in colour only."
     red, green, blue = scanned.T
     # What white glass becomes when YCbCr is shown as RGB, or the other way round.
     salmon = (red > 200) & (abs(green - 128) < 5) & (abs(blue - 128) < 5)
