@@ -67,7 +67,7 @@ def inspect_slides(
         check.n_tiles = round(found.places * (mean_share if found.tissue is None else found.tissue))
         check.warnings += found.warnings
     for copy, first in _duplicates([s for s in sources if not checks[s.id].cause]).items():
-        checks[copy].warnings.append(f"it is a duplicate of {first}; remove one, or it can leak")
+        checks[copy].warnings.append(f"it is a duplicate of {first}")
     return checks
 
 
