@@ -85,6 +85,13 @@ def test_normal_is_a_class_elsewhere(tmp_path, report):
     assert "count alike: Tumor, normal" in report(path)
 
 
+def test_lesions_and_artefacts_never_count_alike(tmp_path, report):
+    path = asap(tmp_path / "a.xml", [("Tumor", square(0, 10)), ("Ignore*", square(20, 30))])
+    with pytest.raises(InputError, match=r"lesions \(Tumor\) and what is to be left out"):
+        report(path)
+    assert "Areas used: Tumor (1)" in report(path, "Tumor")
+
+
 def test_an_island_in_a_hole_is_kept(tmp_path):
     shapes = [("_0", square(0, 10)), ("_2", square(2, 8)), ("_0", square(4, 6))]
     assert area(asap(tmp_path / "a.xml", shapes)) == 100 - 36 + 4

@@ -5,6 +5,7 @@ import shapely
 
 from wsimil import SlideError, limits
 from wsimil.geometry import Box, Plane
+from wsimil.outputs.regions import write_features
 from wsimil.settings import Annotating
 from wsimil.slides.annotations import drawn_area, read_annotations
 
@@ -47,6 +48,9 @@ def test_only_geojson_counts_from_the_bounds(tmp_path):
     assert drawn_area(geojson, plane, Annotating()).bounds == (1000, 2000, 1100, 2100)
     assert drawn_area(geojson, plane, Annotating(qupath_origin="slide")).bounds == RING.bounds
     assert drawn_area(xml, plane, Annotating()).bounds == RING.bounds
+    own = {"type": "Feature", "geometry": shapely.geometry.mapping(RING)}
+    write_features(tmp_path / "own.geojson", [own], origin=(0, 0))
+    assert drawn_area(tmp_path / "own.geojson", plane, Annotating()).bounds == RING.bounds
 
 
 @pytest.mark.parametrize(

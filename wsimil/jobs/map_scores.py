@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from wsimil.cluster.task import Task
@@ -129,13 +130,13 @@ def drop_jobs(out: Path, manifest: ResultsManifest, *, trusted: bool) -> dict[st
     """Return a job for each predicted slide, or refuse if the model or the store is gone."""
     if manifest.task != "classes":
         raise InputError("--faithfulness follows a class's probability, so it needs classes.")
-    model, store = manifest.find_model(out), Store(manifest.find_store(out))
+    model, open_store = manifest.find_model(out), cache(Store)
     ModelManifest.read(model).check_code(model, trusted=trusted)
     return {
         row.slide_id: DropJob(
             model=model,
             model_key=manifest.model_key,
-            store=store,
+            store=open_store(manifest.find_store(out, row)),
             encoder=manifest.encoder,
             folder=out / row.slide_id,
         )

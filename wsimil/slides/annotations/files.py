@@ -116,7 +116,8 @@ def read_file(path: Path, origin: tuple[int, int] = (0, 0)) -> Contents:
     try:
         if is_xml:
             return read_xml(ElementTree.fromstring(data))
-        contents = read_qupath(json.loads(data))
+        parsed = json.loads(data)
+        contents, origin = read_qupath(parsed), _stated_origin(parsed) or origin
     except _MALFORMED as error:
         raise SlideError(
             f"{path} cannot be read as annotations ({error}). Export it again from the viewer."
@@ -126,6 +127,14 @@ def read_file(path: Path, origin: tuple[int, int] = (0, 0)) -> Contents:
             Annotation(label, affinity.translate(shape, *origin)) for label, shape in contents.areas
         ]
     return contents
+
+
+def _stated_origin(parsed: object) -> tuple[int, int] | None:
+    """wsimil's own files say where their (0, 0) lies, whatever --qupath-origin is now."""
+    match parsed:
+        case {"type": "FeatureCollection", "origin": [int(x), int(y)]}:
+            return x, y
+    return None
 
 
 def read_annotations(path: Path, origin: tuple[int, int] = (0, 0)) -> list[Annotation]:

@@ -1,6 +1,7 @@
 """Select annotations by class, and report what is used and what is left out."""
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -20,6 +21,10 @@ log = logging.getLogger(__name__)
 
 NO_CLASS = "unclassified"
 _MOST_CLASSES = 20
+_LESION = re.compile(r"tumou?r|cancer|carcinoma|metasta|lesion|malignan", re.IGNORECASE)
+_UNWANTED = re.compile(
+    r"\b(art[ei]facts?|ignore|exclu\w+|pen|ink|folds?|blur\w*|bubbles?)\b", re.IGNORECASE
+)
 
 
 def drawn_outlines(path: Path, plane: Plane, annotating: Annotating) -> list[Annotation]:
@@ -72,6 +77,8 @@ def report_annotations(files: Iterable[Path], annotating: Annotating) -> None:
             f"No annotation has the class {some(missing)}. "
             f"Choose --region-classes from: {choices}.{''.join(f' {e}' for e in errors[:1])}"
         )
+    if not classes:
+        _refuse_opposites(used)
     if classes and present - used:
         log.warning("Classes that --region-classes leaves out: %s.", _listed(present - used))
     if not classes and len(used) > 1:
@@ -81,6 +88,16 @@ def report_annotations(files: Iterable[Path], annotating: Annotating) -> None:
         )
     if empty:
         log.warning("%s", counted("Annotation files with no usable area", empty))
+
+
+def _refuse_opposites(labels: set[str]) -> None:
+    """No command can mean both what is to be studied and what is to be left out."""
+    unwanted = set(filter(_UNWANTED.search, labels))
+    if unwanted and (lesions := set(filter(_LESION.search, labels - unwanted))):
+        raise InputError(
+            f"These annotations mark lesions ({_listed(lesions)}) and what is to be left out "
+            f"({_listed(unwanted)}). Choose the classes to use with --region-classes."
+        )
 
 
 def centres_inside(area: BaseGeometry, coords: Coords, edge: int) -> NDArray[np.bool_]:
