@@ -14,7 +14,7 @@ from wsimil.heatmaps.truth import known_truths, lesion_classes
 from wsimil.locks import file_lock
 from wsimil.outputs.results import Prediction, ResultsManifest
 from wsimil.outputs.tiles import Tiles
-from wsimil.ownership import LOCK
+from wsimil.ownership import LOCK, RECORD
 
 GRADES = ["large", "none", "small"]
 LEFT, RIGHT = shapely.box(0, 0, 2, 1), shapely.box(6, 0, 8, 1)
@@ -175,7 +175,8 @@ def test_a_damaged_file_fails_its_slide_alone(scored, tmp_path):
 
 def test_an_earlier_releases_evaluation_opens_and_its_dice_is_not_shown(results, client):
     truth = {"summary": "Dice 0.510.", "n": 8, "tile_auc": 0.9, "dice": 0.51, "froc": None}
-    (results / "evaluation.json").write_text(json.dumps({"format": 1, "truth": truth}))
+    (results / "evaluation.json").write_text(json.dumps({"format": 1, "truth": truth}, indent=1))
+    (results / RECORD).unlink()  # that release kept none
     page = wsimil.heatmap(results, client=client).report.read_text()
     assert "An earlier release scored these maps" in page and "Dice 0.510" not in page
 
