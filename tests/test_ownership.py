@@ -104,3 +104,20 @@ def test_exactly_the_files_of_a_release_are_adopted(sample, tmp_path):
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text("patient_id,label\n")
     assert set(filter(is_own, {*released, *planted})) == released - set(planted)
+
+
+def test_a_released_comparison_is_adopted_only_with_its_manifest(tmp_path):
+    starts = {
+        "table.csv": "Run,n,Patients,AUC\r\n",
+        "report.html": "<!doctype html>\n<title>Comparison · wsimil</title>",
+        "charts/roc.svg": "<svg><dc:title>a chart of wsimil</dc:title>",
+        "charts/roc.csv": "series,x,y\r\n",
+        "charts/confusion.svg": "<svg><dc:title>a chart of wsimil</dc:title>",
+        "charts/confusion.csv": "label,predicted,slides\r\n",
+    }
+    (tmp_path / "charts").mkdir()
+    for name, start in {**starts, "charts/mine.csv": "series,x,y\r\n"}.items():
+        (tmp_path / name).write_bytes(start.encode())
+    assert not [name for name in starts if is_own(tmp_path / name)]
+    (tmp_path / "comparison.json").write_text('{"runs": {}, "pairs": []}')
+    assert [name for name in (*starts, "charts/mine.csv") if is_own(tmp_path / name)] == [*starts]

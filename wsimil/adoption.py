@@ -20,7 +20,7 @@ _GEOJSON = r'\{"type": ?"FeatureCollection", ?"origin"'
 _JPEG = r".*?\ufffd\x00\x08wsimil"
 _PICTURES = ("overlay.png", "preview.jpg", "for.jpg", "against.jpg", "examples.jpg")
 _STARTS = {
-    "predictions.csv": r"slide_id,patient_id,[^\n]*(,label|,distance|site|_fold)\r?\n",
+    "predictions.csv": r"slide_id,patient_id,[^\n]*(label|distance|site|_fold)\r?\n",
     "patients.csv": r"patient_id,[^\n]*,n_slides,n_failed,(label|label,time,event)\r?\n",
     "evaluation.csv": r"slide_id,prediction,tile_auc,dice,",
     "verdicts.csv": r"slide_id,verdict,note,time,rank,[^\n]*,n_tiles(,reader)?\r?\n",
@@ -29,6 +29,7 @@ _STARTS = {
     "overview.csv": r"column,metric,patients,value,low,high,p_value,adjusted_p_value\r?\n",
     "table.csv": r"Run,n,Patients,",
     "differences.csv": r"first,second,metric,value,low,high,p_value,adjusted_p_value\r?\n",
+    "confusion.csv": r"label,predicted,\w+\r?\n",
     "tiles.csv": r"x,y,size,attention,",
     "regions.csv": r"rank,class,x,y,width,height,area_mm2,evidence_share,top_score,n_tiles\r?\n",
     "metrics.json": r'\{\n "',
@@ -40,6 +41,8 @@ _STARTS = {
     "MODEL_CARD.md": r"# Model card\n",
     ".html": _PAGE,
     ".geojson": _GEOJSON,
+    ".jpg": r"\ufffd+\x00\x10JFIF",
+    ".tif": r"II[*+]\x00",
     ".svg": r".*?a chart of wsimil",
     ".csv": r"series,",
     ".xml": r'.*?(Name="Region 1"|<Annotations />)',

@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from wsimil.errors import InputError
+from wsimil.ownership import require_subfolders
 
 log = logging.getLogger("wsimil")
 
@@ -31,6 +32,7 @@ def report_failure(slide_id: str, message: str, trace: str = "") -> str:
 def logged(folder: Path, command: str) -> Iterator[None]:
     """Copy this run's messages to `folder/logs`."""
     name = f"{time.strftime('%Y%m%d-%H%M%S')}-{command}-{os.getpid()}.log"
+    require_subfolders(folder, ["logs"])
     try:
         (folder / "logs").mkdir(parents=True, exist_ok=True)
         handlers: list[logging.Handler] = [_QuietFile(folder / "logs" / name, encoding="utf-8")]

@@ -73,17 +73,16 @@ def _lock(folder: Path, stack: ExitStack) -> None:
         ) from None
     except OSError as error:
         raise InputError(f"{folder} cannot be written: {error.strerror}. Choose another.") from None
-    if new:
-        stack.callback(_remove_if_unused, new)
+    stack.callback(_remove_if_unused, folder, new)
 
 
-def _remove_if_unused(new: list[Path]) -> None:
-    """Let a refused run leave nothing behind. The first of these folders is the locked one."""
+def _remove_if_unused(folder: Path, new: list[Path]) -> None:
+    """Let a refused run leave neither its lock nor the `new` folders that it made for it."""
     with suppress(OSError):
-        if [each.name for each in new[0].iterdir()] == [LOCK]:
-            (new[0] / LOCK).unlink()
-            for folder in new:
-                folder.rmdir()
+        if [each.name for each in folder.iterdir()] == [LOCK]:
+            (folder / LOCK).unlink()
+            for each in new:
+                each.rmdir()
 
 
 def require_free(folder: Path, names: Iterable[str | Path]) -> None:
@@ -95,6 +94,11 @@ def require_free(folder: Path, names: Iterable[str | Path]) -> None:
     if taken:
         causes = " ".join(f"{why}: {some(paths)}." for why, paths in taken.items())
         raise InputError(f"{causes} Move or rename what is in the way, or choose another folder.")
+
+
+def require_subfolders(folder: Path, names: Iterable[str]) -> None:
+    """Refuse if a link or a file is in the way of one of these folders for logs or scratch."""
+    require_free(folder, (Path(name, ".part-any") for name in names))
 
 
 def _obstacle_above(path: Path, folder: Path) -> tuple[Path, str] | None:
@@ -131,6 +135,12 @@ def own_files(folder: Path) -> list[Path]:
     if folder.is_symlink() or not folder.is_dir():
         return []
     return list(filter(is_own, sorted(folder.iterdir())))
+
+
+def require_no_other_output(folder: Path, manifest: str) -> None:
+    """Refuse a folder that another kind of command has written. Their reports have one name."""
+    if other := [f.name for f in own_files(folder) if f.suffix == ".json" and f.name != manifest]:
+        raise InputError(f"{folder} holds other work ({some(other)}). Choose another folder.")
 
 
 def put_in_place(made: Path, path: Path) -> None:

@@ -9,6 +9,7 @@ import pytest
 import wsimil
 from tests.making import QUICK, read_rows, write_bags, write_table
 from wsimil import InputError
+from wsimil.outputs.biomarkers import BiomarkerManifest
 from wsimil.outputs.results import ResultsManifest
 from wsimil.ownership import claim
 
@@ -166,3 +167,12 @@ def test_a_users_annotations_survive_and_earlier_drawings_stay(study, client, tm
     assert json.loads((tmp_path / "s03/drawing.json").read_text())["title"] == "Attention"
     assert "s01.xml" in wsimil.heatmap(tmp_path, asap=True, client=client).failed["s01"]
     assert [file.read_text() for file in mine] == ["mine"] * 3
+
+
+def test_one_models_results_stay_in_the_overview_when_another_is_predicted(bags, predict, tmp_path):
+    for name in ("label", "arm"):
+        shutil.copytree(bags / "slide", tmp_path / "models" / name)
+    BiomarkerManifest.of(["label", "arm"]).write(tmp_path / "models")
+    predict("a", model=tmp_path / "models")
+    table = predict("b", model=tmp_path / "models", label_column="label").table
+    assert (table.label_p_1.count(), table.arm_p_1.count()) == (8, 4)

@@ -8,6 +8,7 @@ from wsimil.cluster.runner import run_tasks
 from wsimil.cluster.task import Failure, Task
 from wsimil.errors import SlideError
 from wsimil.files import write_jpeg
+from wsimil.ownership import claim, remove
 from wsimil.settings import Compute, Settings, Tiling, Tissue
 from wsimil.slides.find import Source
 from wsimil.slides.staging import open_source
@@ -37,6 +38,15 @@ class MaskJob:
 
 def draw_contact_sheet(folder: Path, checks: Mapping[str, SlideCheck], chosen: Settings) -> Path:
     """Draw the usable slides' masks, and return the page. `checks` get exact tile counts."""
+    pictures = [folder / f"{slide_id}.jpg" for slide_id in checks]
+    slides = (check.source.path for check in checks.values() if not check.source.is_remote)
+    with claim(folder, writes=["index.html", *pictures], inputs=slides):
+        for picture in pictures:  # a slide that fails now must not show an earlier mask
+            remove(picture)
+        return _draw(folder, checks, chosen)
+
+
+def _draw(folder: Path, checks: Mapping[str, SlideCheck], chosen: Settings) -> Path:
     from wsimil.report.pages import write_contact_sheet
 
     jobs = {

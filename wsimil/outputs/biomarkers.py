@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 
 from wsimil.errors import InputError, some
 from wsimil.files import Manifest, name_problem
+from wsimil.ownership import require_no_other_output, require_subfolders
 
 _OWN_NAMES = ("logs", "store", "model", "results", "members")
 
@@ -41,11 +42,11 @@ class BiomarkerManifest(Manifest):
             for c in self.columns
         }
 
-    def check_folder(self, out: Path, *, besides: Path | None = None) -> None:
-        """Refuse a folder that holds anything else of wsimil's, or that is the models' own."""
-        if besides and out.resolve() == besides.resolve():
-            raise InputError(f"{out} holds the models, whose report would be lost. Choose another.")
-        if other := [file.name for file in out.glob("*.json") if file.name != self.FILE]:
-            raise InputError(
-                f"{out} holds {some(other)}. Choose another folder for several models."
-            )
+    def check_folder(self, out: Path, *, for_results: bool = False) -> None:
+        """Refuse a folder that holds other work than several models or, if so asked, results."""
+        require_no_other_output(out, self.FILE)
+        require_subfolders(out, self.folders.values())
+        other, what = ("model.json", "models") if for_results else ("results.json", "results")
+        earlier = self.read(out).folders.values() if (out / self.FILE).exists() else ()
+        if any((out / name / other).exists() for name in earlier):
+            raise InputError(f"{out} holds {what}, whose report would be lost. Choose another.")

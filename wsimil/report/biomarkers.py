@@ -11,8 +11,10 @@ from wsimil.files import Record
 from wsimil.outcome import Outcome
 from wsimil.outputs.biomarkers import BiomarkerManifest
 from wsimil.outputs.metrics import Metrics
+from wsimil.outputs.results import ResultsManifest
 from wsimil.outputs.runs import read_run
 from wsimil.report.pages import write_page
+from wsimil.report.results import results_outcome
 from wsimil.tables import write_csv
 from wsimil.targets.chance import headline, headline_title
 from wsimil.targets.scored import Interval
@@ -65,6 +67,20 @@ def write_overview(
         metrics={"overview": table, "columns": {c: each.metrics for c, each in outcomes.items()}},
         report=report,
     )
+
+
+def add_to_overview(out: Path, outcomes: Mapping[str, Outcome]) -> Outcome:
+    """Write the overview of these columns' results, and of the others that `out` has already."""
+    earlier = BiomarkerManifest.read(out).folders if (out / BiomarkerManifest.FILE).exists() else {}
+    taken = {outcome.path.name.casefold() for outcome in outcomes.values()}
+    kept = {
+        column: results_outcome(out / name)
+        for column, name in earlier.items()
+        if name.casefold() not in taken and (out / name / ResultsManifest.FILE).exists()
+    }
+    columns = [c for c in dict.fromkeys([*earlier, *outcomes]) if c in kept or c in outcomes]
+    every = {column: outcomes.get(column) or kept[column] for column in columns}
+    return write_overview(out, BiomarkerManifest.of(columns), every, "Predictions")
 
 
 def _biomarker(column: str, outcome: Outcome) -> Biomarker:

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import logging
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -15,9 +16,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
+from wsimil.errors import InputError
 from wsimil.files import write_text
-from wsimil.ownership import own_files, remove
+from wsimil.ownership import own_files, remove, require_free
 from wsimil.tables import write_csv
+
+log = logging.getLogger(__name__)
 
 UNIT = (-0.02, 1.02)
 """The limits of an axis from 0 to 1."""
@@ -83,11 +87,20 @@ def shortened(name: str, most: int) -> str:
 
 
 def save_charts(folder: Path, charts: Mapping[str, Chart]) -> None:
-    """Write each chart's SVG and CSV to `folder/charts`, in place of our own earlier ones."""
+    """Write each chart's SVG and CSV to `folder/charts`, in place of our own earlier ones.
+
+    The report holds the charts itself, so one whose name is taken is only left out.
+    """
     for earlier in own_files(folder / "charts"):
         remove(earlier)
     for title, chart in charts.items():
         name = "-".join(re.findall(r"[a-z0-9]+", title.partition(" (")[0].lower()))
-        write_text(folder / "charts" / f"{name}.svg", chart.svg)
+        picture, table = (folder / "charts" / f"{name}.{suffix}" for suffix in ("svg", "csv"))
+        try:
+            require_free(folder, [picture, table] if chart.rows else [picture])
+        except InputError as error:
+            log.warning("The chart '%s' is only in the report. %s", title, error)
+            continue
+        write_text(picture, chart.svg)
         if chart.rows:
-            write_csv(folder / "charts" / f"{name}.csv", list(chart.rows[0]), chart.rows)
+            write_csv(table, list(chart.rows[0]), chart.rows)

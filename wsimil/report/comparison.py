@@ -18,6 +18,7 @@ from wsimil.targets.target import Target
 log = logging.getLogger(__name__)
 
 FILE = "comparison.json"
+FILES = (FILE, "table.csv", "differences.csv", "report.html")
 _DIFFERENCE_COLUMNS = (
     "first",
     "second",

@@ -8,6 +8,7 @@ from wsimil.keywords import CalibrateKeywords
 from wsimil.outcome import Outcome
 from wsimil.outputs.model import check_copy_folder
 from wsimil.outputs.results import ResultsManifest
+from wsimil.ownership import claim
 from wsimil.report.calibration import write_calibrated
 from wsimil.settings import OperatingPoint, PathLike, Settings, lists_settings
 from wsimil.targets.operating_point import check_operating_point
@@ -31,4 +32,5 @@ def calibrate(
     check_operating_point(point, manifest.target)
     check_copy_folder(out)
     point = point if point.asked else manifest.operating_point
-    return write_calibrated(results, manifest, point=point, out=out)
+    with claim(out):
+        return write_calibrated(results, manifest, point=point, out=out)

@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from wsimil.errors import InputError, some
 from wsimil.evaluation.comparison import shared_cases
 from wsimil.outcome import Outcome
 from wsimil.outputs.runs import read_runs
-from wsimil.report.comparison import FILE, write_comparison
+from wsimil.ownership import claim, require_free, require_no_other_output
+from wsimil.report.comparison import FILE, FILES, write_comparison
 from wsimil.settings import PathLike
 
 
@@ -19,6 +19,7 @@ def compare(runs: Iterable[PathLike], *, out: PathLike) -> Outcome:
     """
     folders = [runs] if isinstance(runs, str | os.PathLike) else runs
     cases, out = shared_cases(read_runs([Path(run) for run in folders])), Path(out).absolute()
-    if other := [file.name for file in out.glob("*.json") if file.name != FILE]:
-        raise InputError(f"{out} holds {some(other)}, and no comparison. Choose another --out.")
-    return write_comparison(out, cases)
+    with claim(out):
+        require_no_other_output(out, FILE)
+        require_free(out, FILES)
+        return write_comparison(out, cases)

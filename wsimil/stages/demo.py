@@ -1,6 +1,7 @@
 """`wsimil demo`: generate a small cohort, and run every stage on it."""
 
 import logging
+import os
 import shlex
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,6 +11,7 @@ from wsimil import settings as groups
 from wsimil.errors import InputError
 from wsimil.keywords import DemoKeywords
 from wsimil.outcome import Outcome
+from wsimil.ownership import claim, require_subfolders
 from wsimil.settings import PathLike, Settings, lists_settings
 from wsimil.slides.synthetic import draw_slide, write_slide
 from wsimil.stages.run import run
@@ -43,15 +45,18 @@ def demo(
     ]
 
     def draw(n: int) -> None:
-        if not (path := slides / f"{rows[n]['slide_id']}.tif").exists():
+        if not os.path.lexists(path := slides / f"{rows[n]['slide_id']}.tif"):
             write_slide(path, draw_slide(_SIZE, n, lesion=rows[n]["label"] == "tumor"))
 
-    log.info("Generating %d synthetic slides in %s.", _SLIDES, slides)
-    draw(0)  # first, since it marks the folder as the demo's
-    with ThreadPoolExecutor(4) as threads:
-        list(threads.map(draw, range(_SLIDES)))
-    write_csv(labels, list(rows[0]), rows)
-    outcome = run(slides, labels=labels, out=out, config=config, **settings)
+    with claim(out):
+        require_subfolders(out, [slides.name])
+        log.info("Generating %d synthetic slides in %s.", _SLIDES, slides)
+        draw(0)  # first, since it marks the folder as the demo's
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(draw, range(_SLIDES)))
+        if not os.path.lexists(labels):  # the user may have changed it, to try things out
+            write_csv(labels, list(rows[0]), rows)
+        outcome = run(slides, labels=labels, out=out, config=config, **settings)
     log.info(
         "\nWhere to look:\n  how good the model is   %s\n  each slide's heatmap    %s\n"
         "  the zoomable viewer     wsimil view %s",

@@ -24,7 +24,7 @@ from wsimil.outcome import Outcome
 from wsimil.outputs.drawings import drawing_files, remove_result, result_files
 from wsimil.outputs.results import ResultsManifest
 from wsimil.ownership import claim, is_own, require_free
-from wsimil.report.biomarkers import OVERVIEW_FILES, write_overview
+from wsimil.report.biomarkers import OVERVIEW_FILES, add_to_overview
 from wsimil.report.results import results_files, write_results
 from wsimil.settings import Compute, Drawing, Labelling, PathLike, Settings, lists_settings
 from wsimil.slides.find import Slides, Source, find_slides, remote_by_id, slides_by_id
@@ -63,7 +63,7 @@ def predict(
     chosen, out = Settings(groups.PREDICT, config, settings), Path(out).absolute()
     several = several_to_predict(model := Path(model).absolute(), chosen)
     if several:
-        several.check_folder(out, besides=model)
+        several.check_folder(out, for_results=True)
 
     places = [source] if isinstance(source, str | os.PathLike) else list(source)
     opened = Store(Path(places[0])) if len(places) == 1 and Store.exists(Path(places[0])) else None
@@ -104,7 +104,7 @@ def predict(
             name: predict_planned(planned, chosen, moved=moved, heatmaps=heatmaps)
             for name, planned in plans.items()
         }
-        return write_overview(out, several, outcomes, "Predictions") if several else outcomes[""]
+        return add_to_overview(out, outcomes) if several else outcomes[""]
 
 
 def check_free(

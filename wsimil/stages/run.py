@@ -24,7 +24,7 @@ from wsimil.outputs.model import ModelManifest
 from wsimil.outputs.model_folder import check_model_folder
 from wsimil.outputs.results import check_results_folder
 from wsimil.ownership import claim
-from wsimil.report.biomarkers import OVERVIEW_FILES, write_overview
+from wsimil.report.biomarkers import OVERVIEW_FILES, add_to_overview
 from wsimil.settings import (
     Architecture,
     Compute,
@@ -80,7 +80,7 @@ def run(
         check_results_folder(out / "results" / column.folder, ids)
     if several:
         several.check_folder(out / "model")
-        several.check_folder(out / "results")
+        several.check_folder(out / "results", for_results=True)
     encoder, *others = choose_encoders(chosen, out / "store")
     if others:
         raise InputError("`run` trains on one encoder. Choose it with --encoder.")
@@ -102,7 +102,7 @@ def run(
         store = Store(stored.path)
         if unused := sorted(set(store.ids()) - set(ids)):
             log.warning("%s", counted("In the store, but not given now, and so left out", unused))
-        features = BagSet.open(store, encoder, ids)
+        features = BagSet.open(store, encoder, ids).without(stored.failed)
         try:
             model = train_on(features, labels, out / "model", chosen, remote=remote)
         except InputError as error:  # work has been done, so this is no longer mere bad usage
@@ -120,11 +120,7 @@ def run(
                 out_of_fold=True,
             )
             outcomes[column.name] = predict_planned(prediction, chosen, moved=remote, heatmaps=True)
-        results = (
-            write_overview(out / "results", several, outcomes, "Predictions")
-            if several
-            else outcomes[""]
-        )
+        results = add_to_overview(out / "results", outcomes) if several else outcomes[""]
     failed = results.failed | model.failed | stored.failed
     return replace(results, path=out, failed=failed, metrics=model.metrics, report=model.report)
 

@@ -8,6 +8,7 @@ from wsimil.outputs.biomarkers import BiomarkerManifest
 from wsimil.outputs.copies import write_anonymous
 from wsimil.outputs.metrics import read_metrics
 from wsimil.outputs.model import ModelManifest, check_copy_folder
+from wsimil.ownership import claim
 from wsimil.report.model_card import FILE, write_model_card
 from wsimil.settings import PathLike
 
@@ -24,12 +25,14 @@ def share(model: PathLike, *, out: PathLike) -> Outcome:
     }
     check_copy_folder(out)
     for name, manifest in manifests.items():
-        manifest.check_files(folder := model / name)
-        copy = write_anonymous(manifest, folder, out / name)
-        metrics = read_metrics(folder)[0] if (folder / "metrics.json").exists() else None
-        write_model_card(out / name, copy, metrics)
-        copy.write(out / name)
-    if several:
-        several.write(out)
+        manifest.check_files(model / name)
+    with claim(out):
+        for name, manifest in manifests.items():
+            copy = write_anonymous(manifest, folder := model / name, out / name)
+            metrics = read_metrics(folder)[0] if (folder / "metrics.json").exists() else None
+            write_model_card(out / name, copy, metrics)
+            copy.write(out / name)
+        if several:
+            several.write(out)
     log.info("%s can be shared. Read its %s first.", out, FILE)
     return Outcome(path=out, rows=[], report=out / next(iter(manifests)) / FILE)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from wsimil.errors import InputError, SlideError, some
 from wsimil.geometry import Coords
+from wsimil.ownership import require_subfolders
 from wsimil.recipe import EncoderSpec, describe_tiling
 from wsimil.settings import Tiling
 from wsimil.store import arrays
@@ -39,6 +40,7 @@ class Store:
     def prepare(cls, root: Path, tiling: Tiling | None, *, imported: bool = False) -> "Store":
         """Open or create a store. Tiling settings that were not given follow the store's."""
         try:
+            require_subfolders(root, ["masks", *WorkLog.FOLDERS])
             with WorkLog(root).lock():
                 if not cls.exists(root):
                     if any(root.glob("*.zarr")):

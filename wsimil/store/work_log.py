@@ -17,6 +17,8 @@ class BusyError(Exception):
 class WorkLog:
     """The folder `STORE/.work`. Deleting it between runs loses no features."""
 
+    FOLDERS = (".work/locks", ".work/making", ".work/cache", ".work/failed")
+
     def __init__(self, store: Path) -> None:
         self._root = store / ".work"
 
@@ -78,7 +80,7 @@ class WorkLog:
         found = {}
         for path in sorted((self._root / "failed").glob("[!.]*.txt")):
             with suppress(FileNotFoundError):
-                found[path.stem] = path.read_text(encoding="utf-8")
+                found[path.stem] = path.read_text(encoding="utf-8", errors="replace")
         return found
 
     def has_failed(self, slide_id: str) -> bool:
