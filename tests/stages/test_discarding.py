@@ -80,3 +80,20 @@ def test_a_contact_sheet_never_replaces_the_slides(client, tmp_path):
     with pytest.raises(InputError, match=r"its own input.*core\.jpg"):
         wsimil.check(tmp_path, contact_sheet=tmp_path, slide_mpp=0.5, client=client)
     assert core.read_bytes() == before
+
+
+def test_run_does_not_train_on_the_old_features_of_a_slide_that_now_fails(
+    study, cohort, fast, tmp_path, monkeypatch
+):
+    def train_on(features, *_, **__):
+        raise SystemExit(sorted(features.failed))
+
+    slides = shutil.copytree(cohort / "slides", tmp_path / "slides")
+    shutil.copytree(study.path / "store", tmp_path / "store")
+    wsimil.tile(slides, out=tmp_path / "store", client=fast["client"])
+    (slides / "s00.tif").write_text("no longer a slide")
+    (slides / "s01.tif").unlink()
+    (slides / "s01.tif").symlink_to(tmp_path / "unmounted/s01.tif")
+    monkeypatch.setattr("wsimil.stages.run.train_on", train_on)
+    with pytest.raises(SystemExit, match=r"\['s00'\]"):
+        wsimil.run(slides, labels=cohort / "labels.csv", out=tmp_path, folds=3, **fast)

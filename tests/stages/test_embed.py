@@ -21,6 +21,7 @@ from tests.making import (
     write_tiff,
 )
 from wsimil import InputError, SlideError
+from wsimil.settings import Tiling
 from wsimil.store.store import Store
 
 
@@ -225,3 +226,8 @@ def test_every_real_slide_gets_a_result_or_its_cause(data, client, tmp_path):
     assert [name for name, cause in causes.items() if cause not in outcome.failed[name]] == []
     assert not outcome.failed.keys() & {"CMU-1-Small-Region", "OS-1-detail.ome"}
     assert not [cause for cause in outcome.failed.values() if "unexpected" in cause]
+
+
+def test_a_new_store_takes_the_tiling_that_its_encoder_was_trained_on(embed, slides, monkeypatch):
+    monkeypatch.setattr("wsimil.embedding.specs.trained_tiling", lambda _: Tiling(tile_px=224))
+    assert Store(embed(slides / "s00.tif", tile_px=None).path).manifest.tiling.tile_px == 224

@@ -12,7 +12,7 @@ from wsimil.logs import log_warnings
 from wsimil.outcome import Outcome
 from wsimil.outputs.copies import copy_files, recalibrated
 from wsimil.outputs.model import ModelManifest, TrainingSlide
-from wsimil.outputs.results import ResultsManifest, SlideResult
+from wsimil.outputs.results import Prediction, ResultsManifest, SlideResult
 from wsimil.report.methods import INTERVALS
 from wsimil.report.pages import write_model_report
 from wsimil.settings import OperatingPoint
@@ -36,15 +36,7 @@ def write_calibrated(
     scored = scored.by_patient() if model.bag == "patient" else model.target.units(scored)
     refit = Recalibration(target=model.target, operating_point=point, linear=model.gives_logits)
     held_out, (fit, thresholds) = refit.cross_validated(scored), refit.fit(scored)
-    slides = {
-        row.slide_id: TrainingSlide(
-            patient_id=row.patient_id or None,
-            fingerprint=SlideResult.require(results / row.slide_id).fingerprint,
-            features="",
-        )
-        for row in new.predicted
-        if row.label
-    }
+    slides = {row.slide_id: _seen(results, row) for row in new.predicted if row.label}
     metrics = Assessment(
         target=model.target,
         scored=held_out,
@@ -71,6 +63,18 @@ def write_calibrated(
     log.info("The model for this site is in %s.", out)
     rows = [{"slide_id": slide_id} for slide_id in slides]
     return Outcome(path=out, rows=rows, metrics=metrics.as_dict(), report=report)
+
+
+def _seen(results: Path, row: Prediction) -> TrainingSlide:
+    """Record a slide as training does, so that its copies are not scored as new either."""
+    result = SlideResult.require(results / row.slide_id)
+    return TrainingSlide(
+        patient_id=row.patient_id or None,
+        fingerprint=result.fingerprint,
+        features=result.features,
+        site=row.site,
+        signature=result.signature,
+    )
 
 
 def _new_slides(manifest: ResultsManifest) -> ResultsManifest:

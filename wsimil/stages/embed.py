@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Unpack
 
 from wsimil import settings as groups
-from wsimil.embedding.specs import choose_encoders
+from wsimil.embedding.specs import choose_encoders, with_trained_tiling
 from wsimil.jobs.embedding import fill_store
 from wsimil.keywords import EmbedKeywords, FetchKeywords, TileKeywords
 from wsimil.outcome import Outcome
@@ -38,6 +38,7 @@ def embed(
 ) -> Outcome:
     """Store every tile's features in `out`, tiling first where needed. Done slides are skipped."""
     chosen, sources = Settings(groups.EMBED, config, settings), find_slides(slides)
+    chosen = with_trained_tiling(chosen, Path(out))
     return fill_store(Path(out), sources, chosen, encoders=choose_encoders(chosen, Path(out)))
 
 

@@ -10,8 +10,8 @@ from typing import Unpack
 from wsimil import settings as groups
 from wsimil.cluster.connect import shared
 from wsimil.cohort.cohort import Cohort
-from wsimil.embedding.specs import choose_encoders
-from wsimil.errors import InputError, WsimilError, counted
+from wsimil.embedding.specs import choose_encoders, with_trained_tiling
+from wsimil.errors import InputError, SlideError, WsimilError, counted
 from wsimil.heatmaps.drawing import checked_drawing
 from wsimil.jobs.earlier_results import EarlierResults
 from wsimil.jobs.embedding import fill_store
@@ -35,7 +35,7 @@ from wsimil.settings import (
     Settings,
     lists_settings,
 )
-from wsimil.slides.find import Slides, find_slides, remote_by_id
+from wsimil.slides.find import Slides, Source, find_slides, remote_by_id
 from wsimil.stages.predict import check_free, predict_planned
 from wsimil.stages.train import train_on
 from wsimil.store.bag_set import BagSet
@@ -43,8 +43,6 @@ from wsimil.store.store import Store
 from wsimil.training.candidates import candidates
 
 log = logging.getLogger(__name__)
-
-_MODEL_FILES = (ModelManifest.FILE, "predictions.csv", "metrics.json", "report.html")
 
 
 @lists_settings(groups.RUN)
@@ -84,6 +82,7 @@ def run(
     encoder, *others = choose_encoders(chosen, out / "store")
     if others:
         raise InputError("`run` trains on one encoder. Choose it with --encoder.")
+    chosen = with_trained_tiling(chosen, out / "store")
     log_warnings(each for planned in plans for each in planned.warnings)
 
     with ExitStack() as stack:
@@ -102,7 +101,11 @@ def run(
         store = Store(stored.path)
         if unused := sorted(set(store.ids()) - set(ids)):
             log.warning("%s", counted("In the store, but not given now, and so left out", unused))
-        features = BagSet.open(store, encoder, ids).without(stored.failed)
+        # A slide that is only out of reach keeps its features. Those of other failures are stale.
+        stale = {
+            s.id: stored.failed[s.id] for s in sources if s.id in stored.failed and _is_there(s)
+        }
+        features = BagSet.open(store, encoder, ids).without(stale)
         try:
             model = train_on(features, labels, out / "model", chosen, remote=remote)
         except InputError as error:  # work has been done, so this is no longer mere bad usage
@@ -125,11 +128,19 @@ def run(
     return replace(results, path=out, failed=failed, metrics=model.metrics, report=model.report)
 
 
+def _is_there(source: Source) -> bool:
+    try:
+        source.stat()
+    except SlideError:
+        return False
+    return True
+
+
 @contextmanager
 def _claimed(out: Path, column: Column, ids: list[str], cohort: Cohort) -> Iterator[EarlierResults]:
     """Claim the folders of one model and of its results, and yield the results that are there."""
     model, results = out / "model" / column.folder, out / "results" / column.folder
-    with claim(model, writes=_MODEL_FILES), claim(results):
+    with claim(model), claim(results):
         key = ModelManifest.read(model).key if (model / ModelManifest.FILE).exists() else None
         replacing = column.chosen[Replacing].replace
         earlier = EarlierResults.read(results, model=model, key=key, replace=replacing)
