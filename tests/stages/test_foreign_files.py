@@ -64,6 +64,7 @@ class Commands:
 
     def train(self, out, again, columns=("label",)):
         settings = TINY | self.labels | {"label_column": columns, "seed": int(again)}
+        settings["model"] = "linear"  # the quickest
         return wsimil.train(
             self.folder / "npy-store", out=out, replace=again, **settings, **self.client
         )
@@ -149,7 +150,7 @@ class Planted:
     def everywhere(self, out):
         folders = [path for path in (out, *sorted(out.rglob("*"))) if path.is_dir()]
         for folder in folders:
-            names = self.random.sample(NAMES, 3)
+            names = list(NAMES)
             if (folder / "slide.json").exists():
                 names += [name.format(folder.name) for name in SLIDE_NAMES]
             for path in (folder / name for name in names):
@@ -237,6 +238,7 @@ def test_a_command_for_new_folders_refuses_one_that_is_in_use(name, commands, pl
 @pytest.mark.parametrize("link", ["s01", "charts", "logs", "store/masks", "store/s01.zarr"])
 def test_a_link_to_a_folder_leads_no_write_or_removal_outside(link, commands, tmp_path):
     out = shutil.copytree(commands.folder / "two", tmp_path / "out")
+    shutil.copytree(commands.study / "results/charts", out / "charts", dirs_exist_ok=True)
     (out / link).symlink_to(outside := Path(shutil.move(out / link, tmp_path / "outside")))
     before = {file: file.read_bytes() for file in outside.rglob("*") if file.is_file()}
     try:

@@ -145,7 +145,8 @@ def test_a_threshold_that_fails_at_a_new_site_is_named_and_refitted(client, tmp_
     assert after.metrics["slides"]["balanced_accuracy"]["value"] > 0.9
     assert refitted.metrics["slides"]["auc"] == before.metrics["slides"]["auc"]
     assert "threshold_shifted" not in kinds(after)
-    assert "seen_in_training" in kinds(again)
+    assert again.metrics is None
+    assert again.table.warnings.str.contains("seen in training").all()
     old, new = (np.log(each.table.p_1 / each.table.p_0) for each in (before, again))
     assert expit(np.polyval(np.polyfit(old, new, 1), old)) == pytest.approx(
         again.table.p_1, abs=1e-4
