@@ -27,7 +27,7 @@ import wsimil
 from wsimil.outputs.drawings import DrawingRecord
 from wsimil.outputs.results import ResultsManifest, SlideResult
 from wsimil.review.readings import Answer, Reading, Verdict
-from wsimil.review.stored import READINGS, VERDICTS, all_readings, read_reading, write_reading
+from wsimil.review.stored import all_readings, read_reading, save_reading
 from wsimil.settings import Annotating
 from wsimil.slides.annotations import drawn_area
 
@@ -91,7 +91,7 @@ def pack(results, work, page):
     corners = np.array([(200, 200), (420, 230), (330, 460)])
     for n, slide_id in enumerate(row["slide_id"] for row in packed.rows):
         expect(page.locator("#title")).to_have_text(slide_id)
-        expect(page.locator("#flag")).to_be_enabled()
+        expect(page.locator("#point")).to_be_enabled()
         page.keyboard.press(str(n % 2 + 1))
         page.keyboard.press("d")
         box = page.locator("#map").bounding_box()
@@ -109,7 +109,7 @@ def pack(results, work, page):
         given[slide_id] = answers[n % 2], np.r_[points.min(0), points.max(0)], scale
         if n == 14:
             page.reload()
-            expect(page.locator("#flag")).to_be_enabled()
+            expect(page.locator("#point")).to_be_enabled()
         page.keyboard.press("l")
     with page.expect_download() as download:
         page.click("#send")
@@ -130,13 +130,13 @@ def pack(results, work, page):
 def read_by_two(folder, answer):
     regions = DrawingRecord.read(folder).regions
     for reader in ("Ann", "Bo"):
-        now = (before := Reading(reader=reader)).next_time()
+        now = Reading().next_time()
         after = Reading(
             reader=reader,
             answer=Answer(value=answer, time=now),
             regions={r.id: Verdict(region=r, verdict="right", note="", time=now) for r in regions},
         )
-        write_reading(folder, before, after, (0, 0))
+        save_reading(folder, after)
 
 
 def two_thousand(results, work):
@@ -156,9 +156,7 @@ def two_thousand(results, work):
                 shutil.copy(file, folder)
         rows.append(row.model_copy(update={"slide_id": folder.name}))
     manifest.model_copy(update={"slides": rows}).write(many)
-    readings = all_readings(many)
-    for table in (READINGS, VERDICTS):
-        table.write(many, readings)
+    wsimil.verdicts(many)
     return many
 
 
@@ -214,7 +212,8 @@ def kills(results, work, page):
                 server.kill()
         for thread in threads:
             thread.join()
-        all_readings(results)  # this raises if a file is damaged
+        all_readings(results, damaged := {})
+        assert not damaged
         kept = {(s, r): read_reading(results / s, r).drawn for s in ids for r in servers}
         lost += sum(key not in kept[slide_id, reader] for slide_id, reader, key in saved)
     print(f"10 servers killed while saving: {len(saved)} marks confirmed, {lost} lost")

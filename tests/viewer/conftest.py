@@ -1,81 +1,111 @@
-"""Results that need no cluster: the released sample, and a slide whose bounds have an offset."""
+"""Viewers that are served from the test's own process, and Firefox."""
 
+import logging
+import os
 import shutil
 import threading
-from pathlib import Path
+import time
 
-import numpy as np
 import pytest
 from playwright.sync_api import expect
 from werkzeug.serving import make_server
 
-from tests.making import GLASS, tissue, write_leica, write_result
-from wsimil.geometry import Box, lay_grid
-from wsimil.outputs.results import Prediction, ResultsManifest
-from wsimil.slides.formats import open_slide
+import wsimil
+from tests.browsing import wait_for_slide
+from tests.firefox import Firefox
+from tests.reviewing import _offset, offset, released, sample  # noqa: F401
+from wsimil.viewer.access import HOST, listen
 from wsimil.viewer.app import make_app
 from wsimil.viewer.review import Review
 
 expect.set_options(timeout=30_000)  # a busy machine takes seconds over a screenful of tiles
+logging.getLogger("werkzeug").setLevel(logging.ERROR)
+
+
+class Served:
+    """A viewer that can be stopped and started again, slowed down, or made to hang."""
+
+    def __init__(self, results, **options):
+        self.results, self.options, self.server = results, options, None
+        self.delay, self.answering = 0, threading.Event()
+        self.answering.set()
+        self.start()
+
+    def start(self):
+        review = Review(self.results, {}, **self.options)
+        listening, access = listen(review.key, 0)
+        app = make_app(review, access.token, access)
+
+        def slowly(*request):
+            self.answering.wait()
+            time.sleep(self.delay)
+            return app(*request)
+
+        with listening:
+            self.server = make_server(HOST, 0, slowly, threaded=True, fd=listening.fileno())
+        self.thread = threading.Thread(target=self.server.serve_forever, args=(0.02,))
+        self.thread.start()
+        self.link = f"http://{HOST}:{access.port}/?token={access.token}"
+
+    def stop(self):
+        self.answering.set()
+        if self.server:
+            self.server.shutdown()
+            self.thread.join()
+        self.server = None
 
 
 @pytest.fixture
-def sample(tmp_path):
-    """Six slides. s04 and s05 have a region, and s04 a verdict from the first release."""
-    results = (
-        shutil.copytree(Path(__file__).parents[1] / "formats/1", tmp_path / "sample") / "results"
-    )
-    manifest = ResultsManifest.read(results)
-    labels = ("normal", "tumor") * 3
-    rows = [r.model_copy(update={"label": x}) for r, x in zip(manifest.slides, labels, strict=True)]
-    manifest.model_copy(update={"slides": rows}).write(results)
-    return results
+def served():
+    """A function that serves some results."""
+    started = []
+
+    def served(results, **options):
+        started.append(Served(results, **options))
+        return started[-1]
+
+    yield served
+    for each in started:
+        each.stop()
+
+
+@pytest.fixture
+def link(served):
+    return lambda results, **options: served(results, **options).link
 
 
 @pytest.fixture(scope="session")
-def _offset(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("offset")
-    pixels = np.full((2001, 3003, 3), GLASS, np.uint8)
-    pixels[1024:, 1792:] = tissue(1211, 977)
-    pixels[1536:1792, 2560:2816] = (20, 20, 200)
-    path = write_leica(folder / "private-folder.tif", pixels, (1000, 2000))
-    coords = lay_grid(Box(2792, 3024, 1024, 768), 256)
-    with open_slide(path) as slide:
-        plane = slide.plane.model_copy(update={"mpp": 0.5})
-    hot = (coords == (3560, 3536)).all(1)
-    write_result(folder / "results/tumor_7", coords, 256, hot, plane, path)
-    row = Prediction(
-        slide_id="tumor_7",
-        status="done",
-        prediction="tumor",
-        probabilities=[0.1, 0.9],
-        label="tumor",
-    )
-    places = {"model": "model", "model_key": "m", "store": "store", "encoder": "e"}
-    manifest = ResultsManifest(
-        **places, classes=["normal", "tumor"], thresholds=[0.5, 0.5], slides=[row]
-    )
-    manifest.write(folder / "results")
-    return folder / "results"
+def firefox(tmp_path_factory):
+    program = shutil.which("firefox-esr") or shutil.which("firefox")
+    if not program and not os.environ.get("WSIMIL_NEEDS_BROWSER"):
+        pytest.skip("needs Firefox: install firefox-esr or firefox")
+    with Firefox(program, tmp_path_factory.mktemp("firefox")) as started:
+        yield started
 
 
-@pytest.fixture
-def offset(_offset, tmp_path):
-    """One slide, whose only hot tile is a blue square from (3560, 3536) to (3816, 3792)."""
-    return shutil.copytree(_offset, tmp_path / "offset")
+@pytest.fixture(params=["view", "pack"])
+def start(request, page, link, tmp_path):
+    """A function that opens a review. It returns one that brings the answers into the results."""
 
+    def start(results, reader="Ann", **options):
+        if request.param == "view":
+            page.goto(link(results, reader=reader, **options))
+        else:
+            page.context.set_offline(True)
+            packed = wsimil.pack(results, out=tmp_path / "p.html", mb_per_slide=0.15, **options)
+            page.goto(packed.path.as_uri())
+            page.fill("#name", reader)
+            page.keyboard.press("Enter")
+        wait_for_slide(page)
 
-@pytest.fixture
-def link():
-    """A function that serves some results from this process, and returns their link."""
-    servers = []
+        def finish():
+            if request.param == "view":
+                expect(page.locator("#saved")).to_have_text("Saved")
+                return wsimil.verdicts(results)
+            with page.expect_download() as download:
+                page.get_by_role("button", name="Save answers").click()
+            return wsimil.verdicts(results, download.value.path())
 
-    def link(results, **options):
-        app = make_app(Review(results, {}, **options), "t")
-        servers.append(server := make_server("127.0.0.1", 0, app, threaded=True))
-        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
-        return f"http://127.0.0.1:{server.port}/?token=t"
+        return finish
 
-    yield link
-    for server in servers:
-        server.shutdown()
+    return start

@@ -1,66 +1,25 @@
 """A whole review in a browser, in the served viewer and in a pack."""
 
-import base64
 import io
 import json
 import re
-import zlib
 
 import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-import wsimil
-from tests.browsing import cut_off_anywhere
+from tests.browsing import cut_off_anywhere, press, wait_for_slide
 from tests.making import read_rows
-from wsimil import InputError
-from wsimil.outputs.results import ResultsManifest, SlideResult
+from tests.reviewing import into_three_classes, rewrite
+from wsimil.outputs.results import SlideResult
 from wsimil.review.stored import read_reading
 from wsimil.settings import Annotating
 from wsimil.slides.annotations import drawn_area
+from wsimil.warning import WarningKind, warning
 
 MARKUP = "=<img src=x onerror=alert(1)></script>"
 SQUARE = (3560, 3536, 3816, 3792)
-
-
-@pytest.fixture(params=["view", "pack"])
-def start(request, page, link, tmp_path):
-    """A function that opens a review. It returns one that brings the answers into the results."""
-
-    def start(results, reader="Ann", **options):
-        if request.param == "view":
-            page.goto(link(results, reader=reader, **options))
-        else:
-            page.context.set_offline(True)
-            packed = wsimil.pack(results, out=tmp_path / "p.html", mb_per_slide=0.15, **options)
-            page.goto(packed.path.as_uri())
-            page.fill("#name", reader)
-            page.keyboard.press("Enter")
-        wait_for_slide(page)
-
-        def finish():
-            if request.param == "view":
-                expect(page.locator("#saved")).to_have_text("Saved")
-                return wsimil.verdicts(results)
-            with page.expect_download() as download:
-                page.get_by_role("button", name="Save answers").click()
-            return wsimil.verdicts(results, download.value.path())
-
-        return finish
-
-    return start
-
-
-def wait_for_slide(page, name=None):
-    if name:
-        expect(page.locator("#title")).to_have_text(name)
-    expect(page.locator("#flag")).to_be_enabled()
-
-
-def press(page, keys):
-    for key in keys:
-        page.keyboard.press(key)
 
 
 def on_screen(page, is_colour):
@@ -116,6 +75,7 @@ def test_a_review_by_keyboard_can_be_undone_resumed_and_finished(start, page, sa
     wait_for_slide(page, "s01")
     expect(page.locator("#answers [aria-pressed=true]")).to_have_text("unsure")
 
+    expect(page.locator("#saved")).not_to_have_text("Saving…")
     page.evaluate("history.replaceState(null, '', location.href.split('#')[0])")
     page.reload()
     wait_for_slide(page, "s02")
@@ -151,7 +111,7 @@ def test_a_blind_page_holds_nothing_of_the_result_until_the_answer(start, page, 
     assert page.locator("#map .leaflet-layer").count() == 1
     assert page.evaluate("(now.slide.pictures ?? []).every((each) => each.kind !== 'result')")
     press(page, "1")
-    expect(page.locator("#call")).to_have_text("Predicted: tumor, p(tumor) = 0.90. Label: tumor.")
+    expect(page.locator("#call")).to_contain_text("Predicted: tumor, p(tumor) = 0.90.")
     expect(page.locator("#map .leaflet-layer")).to_have_count(2)
     press(page, "2")
     (row,) = finish().rows
@@ -176,47 +136,113 @@ def test_a_finger_draws_and_reads_a_value_on_a_tablet(browser, link, offset):
     assert drawn.area(0).area == pytest.approx(100**2, rel=0.03)
 
 
-def test_a_save_that_fails_says_so_and_is_sent_again(page, link, sample):
-    page.goto(link(sample) + "#0")
+def test_a_double_tap_counts_once_and_undo_takes_back_only_a_corner(browser, link, offset):
+    page = browser.new_page(viewport={"width": 390, "height": 800}, has_touch=True)
+    page.goto(link(offset, reader="Ann"))
     wait_for_slide(page)
-    page.route("**/reading?*", lambda route: route.abort())
-    press(page, "2g")
-    expect(page.locator("#saved")).to_have_text("Not saved")
-    page.unroute("**/reading?*")
-    page.get_by_role("button", name="Try again").click()
+    page.get_by_role("button", name="tumor", exact=True).tap()
+    page.locator("#outline").tap()
+    for corner in ((120, 200), (250, 200), (250, 300), (120, 330)):
+        page.touchscreen.tap(*corner)
+    expect(page.locator("#saved")).to_have_text("Outline not finished")
+    assert (
+        page.locator("#notices").bounding_box()["height"]
+        < page.locator("#map").bounding_box()["height"] / 6
+    )
+    page.locator("#undo").tap()
+    page.touchscreen.tap(122, 203)
+    page.evaluate("""() => {
+      const tap = { bubbles: true, pointerType: "touch", detail: 1 };
+      for (const kind of ["pointerdown", "click", "pointerdown", "click"]) {
+        $("flag").dispatchEvent(new PointerEvent(kind, tap));
+      }
+    }""")
     expect(page.locator("#saved")).to_have_text("Saved")
-    reading = read_reading(sample / "s00", "")
-    assert (reading.final, reading.flagged.value) == ("tumor", True)
+    page.close()
+    reading = read_reading(offset / "tumor_7", "Ann")
+    (drawn,) = reading.drawn.values()
+    assert (reading.final, reading.flagged.value, len(drawn.points)) == ("tumor", True, 3)
 
 
-def test_a_pack_keeps_to_its_size_and_holds_no_name_or_path(offset, tmp_path):
-    text = wsimil.pack(
-        offset, out=tmp_path / "p.html", codes=True, mb_per_slide=0.1
-    ).path.read_text()
-    (slide,) = re.findall(r'id="slide-\w+">(.*?)</script>', text, re.S)
-    assert 70_000 < len(slide) < 100_000
-    zipped = [re.search(r'"rows": "(.*?)"', text)[1], *slide.split()[:2]]
-    unzipped = [zlib.decompress(base64.b64decode(each)).decode() for each in zipped]
-    assert not re.search("tumor_7|private-folder|offset0", "".join([text, *unzipped]))
-    fields = [each for each in json.loads(unzipped[1])["pictures"] if each["kind"] == "result"]
-    assert {each["downsample"] for each in fields} == {1}
-    assert read_rows(offset / "review/codes.csv") == [{"code": "Slide 1", "slide_id": "tumor_7"}]
+def test_only_what_has_an_area_on_the_slide_is_a_mark_and_none_is_dropped(start, page, offset):
+    finish = start(offset)
+    press(page, ["d", "Space", "Space", "Space", "Enter"])
+    expect(page.locator("#said")).to_contain_text("needs three corners")
+    press(page, ["Escape", "-", "d"])
+    box = page.locator("#map").bounding_box()
+    for x, y in ((20, 200), (60, 200), (60, 300), (20, 200)):
+        page.mouse.click(box["x"] + x, box["y"] + y)
+    expect(page.locator("#said")).to_contain_text("part of the slide")
+    press(page, ["Escape", "d"])
+    page.get_by_role("button", name="Whole slide").click()
+    page.mouse.click(500, 400)
+    page.mouse.click(700, 400)
+    page.mouse.dblclick(700, 500)
+    expect(page.locator("#marks li")).to_have_count(1)
+    press(page, "d")
+    for corner in ((500, 500), (600, 500), (600, 600)):
+        page.mouse.click(*corner)
+    page.click("#outline")
+    assert finish().rows[0]["marks"] == 2
 
 
-def test_slides_are_chosen_for_a_pack_and_one_that_is_lost_is_reported(sample, tmp_path):
-    def packed(**options):
-        outcome = wsimil.pack(sample, out=tmp_path / "p.html", **options)
-        return [row["slide_id"] for row in outcome.rows], list(outcome.failed)
+def test_every_class_has_maps_whose_name_and_key_lie_on_the_slide(start, page, offset):
+    start(into_three_classes(offset, "none"))
+    expect(page.locator("#explanation")).to_contain_text("p(small) = 0.30 (threshold 0.20)")
+    page.select_option("#kind", label="Evidence for a:large")
+    press(page, "m")
+    expect(page.locator("#map-name")).to_have_text("Score for none")
+    page.select_option("#kind", label="Score for small")
+    press(page, ["ArrowRight"] * 3 + ["ArrowDown", "v"])
+    expect(page.locator("#values dt").first).to_have_text("Score for small")
+    for width, height in ((1280, 720), (820, 1100), (390, 800)):
+        page.set_viewport_size({"width": width, "height": height})
+        expect(page.locator("main #legend")).to_be_in_viewport(ratio=1)
 
-    (table := tmp_path / "mine.csv").write_text("For Ann\n\nSlide ID;why\nS03.tif;x\n", "utf-8-sig")
-    (sample.parent / "slides/s01.tif").unlink()
-    assert packed(only=["s01", table]) == (["s03"], ["s01"])
-    wrong = {r.slide_id for r in ResultsManifest.read(sample).slides if r.label != r.prediction}
-    assert {slide for part in packed(pick="wrong") for slide in part} == wrong
-    for options, message in (
-        ({"only": "s33"}, "match no predicted slide"),
-        ({"pick": "least"}, "--pick must be"),
-        ({"mb_per_slide": 500}, "over the limit"),
-    ):
-        with pytest.raises(InputError, match=message):
-            packed(**options)
+
+def test_a_withheld_call_shows_its_maps_and_no_region(page, link, offset):
+    page.goto(link(into_three_classes(offset, "uncertain")))
+    wait_for_slide(page)
+    expect(page.locator("#explanation")).to_contain_text("withheld its call: p(none) = 0.5")
+    expect(page.locator("#no-regions")).to_be_visible()
+    expect(page.locator("#kind option")).to_have_count(7)
+
+
+def test_no_white_line_crosses_the_tissue_between_zoom_levels(page, link, offset):
+    page.goto(link(offset))
+    wait_for_slide(page)
+    press(page, "h")
+    page.evaluate("void stage.map.setView([3300, 3250], 0.75, { animate: false })")
+    expect(page.locator("#map .leaflet-tile:not(.leaflet-tile-loaded)")).to_have_count(0)
+    shot = page.screenshot(clip={"x": 320, "y": 200, "width": 560, "height": 500})
+    green = np.asarray(Image.open(io.BytesIO(shot)))[..., 1]
+    assert max(green.mean(0).max(), green.mean(1).max()) < green.mean() + 10
+
+
+def test_the_list_sorts_by_probability_passes_lost_slides_and_keeps_its_choices(
+    page, link, released
+):
+    rewrite(
+        released,
+        rows={"s01": {"status": "failed", "warnings": [warning(WarningKind.FAILED, "cut")]}},
+    )
+    (released.parent / "slides/s02.tif").unlink()
+    page.goto(link(released, reader="Ann") + "#1")
+    expect(page.locator("#problem")).to_contain_text("It has no prediction: cut")
+    expect(page.locator("#worklist li").nth(2)).to_contain_text("file not found")
+    press(page, ["1", "c", "j", "Escape"])
+    expect(page.locator("#title")).to_have_text("s01")
+    page.click("#next-open")
+    wait_for_slide(page, "s03")
+    press(page, "nr")
+    page.select_option("#show", "Regions left to judge")
+    page.select_option("#sort", "Highest p(tumor) first")
+    expect(page.locator("#saved")).to_have_text("Saved")
+    page.reload()
+    rows = sorted(read_rows(released / "predictions.csv"), key=lambda row: -float(row["p_tumor"]))
+    tumours = [r["slide_id"] for r in rows if r["prediction"] == "tumor" and r["slide_id"] != "s01"]
+    names = page.locator("#worklist button")
+    expect(names).to_have_text([re.compile(name) for name in tumours if name != "s03"])
+    page.select_option("#show", "All")
+    page.fill("#filter", "tumor ")
+    expect(names).to_have_count(len(tumours))

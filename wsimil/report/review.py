@@ -8,48 +8,60 @@ from wsimil.errors import counted
 from wsimil.files import write_json
 from wsimil.logs import report_failure
 from wsimil.outcome import Outcome
-from wsimil.outputs.drawings import DrawingRecord
-from wsimil.outputs.results import ResultsManifest
+from wsimil.outputs.results import SlideResult
 from wsimil.report.pages import write_page
-from wsimil.review.outlines import write_outlines
-from wsimil.review.question import Question
+from wsimil.review.export import write_outlines
+from wsimil.review.names import similar_names
+from wsimil.review.outlines import outlines_of
 from wsimil.review.readers import Findings, Panel
-from wsimil.review.readings import Reading
-from wsimil.review.stored import READINGS, REVIEW_FOLDER, VERDICTS
+from wsimil.review.stored import REVIEW_FOLDER
+from wsimil.review.tables import READINGS, VERDICTS, Readings, Tables
 from wsimil.targets.scored import Interval
 
 log = logging.getLogger(__name__)
 
 
-def write_review(
-    results: Path,
-    manifest: ResultsManifest,
-    readings: Mapping[str, list[Reading]],
-    failed: Mapping[str, str],
-) -> Outcome:
+_FINDINGS, _REPORT = Path(REVIEW_FOLDER, "agreement.json"), Path(REVIEW_FOLDER, "report.html")
+REVIEW_FILES = (_FINDINGS, _REPORT)
+
+
+def write_review(tables: Tables, readings: Readings, failed: Mapping[str, str]) -> Outcome:
     """Write `agreement.json`, the report and the outlines, and log the main figures."""
-    folder, drawn = results / REVIEW_FOLDER, {s: DrawingRecord.read(results / s) for s in readings}
-    regions = {slide: {each.id for each in own.regions} for slide, own in drawn.items() if own}
+    results, question = tables.results, tables.question
+    outlines = {s: outlines_of(own, SlideResult.read(results / s)) for s, own in readings.items()}
+    judged = (s for s, own in readings.items() if any(each.regions for each in own))
     findings = Panel(
-        question=Question(manifest), readings=readings, current_regions=regions
+        question=question,
+        readings=readings,
+        current_regions={slide_id: tables.regions_of(slide_id) for slide_id in judged},
+        outlines=outlines,
     ).findings()
-    rows, stored = READINGS.rows(readings), findings.model_dump(mode="json")
+    rows, stored = tables.rows(READINGS, readings), findings.model_dump(mode="json")
     remarks = [
-        row for row in (*rows, *VERDICTS.rows(readings)) if row["note"] or row.get("flagged")
+        r for r in (*rows, *tables.rows(VERDICTS, readings)) if r["note"] or r.get("flagged")
     ]
-    write_json(folder / "agreement.json", stored)
-    write_page(report := folder / "report.html", "review.html", findings=findings, remarks=remarks)
-    unplaced = write_outlines(folder / "outlines", results, readings, manifest.drawing)
+    write_json(results / _FINDINGS, stored)
+    write_page(report := results / _REPORT, "review.html", findings=findings, remarks=remarks)
+    unplaced = write_outlines(results, question, outlines)
+    _warn(findings, readings)
     for sentence in _in_words(findings):
         log.info("%s", sentence)
     log.info("Report: %s", report)
     return Outcome(
-        path=folder,
+        path=results / REVIEW_FOLDER,
         rows=rows,
         failed={**failed, **{s: report_failure(s, cause) for s, cause in unplaced.items()}},
         metrics=stored,
         report=report,
     )
+
+
+def _warn(findings: Findings, readings: Readings) -> None:
+    for one, other in similar_names(each.reader for each in findings.readers):
+        log.warning("'%s' and '%s' count as two readers, though the names are alike.", one, other)
+    if flat := [s for s, own in readings.items() if any(r.n_marks < len(r.drawn) for r in own)]:
+        what = "Slides with an outline that encloses no usable area, and is not counted or exported"
+        log.warning("%s", counted(what, flat))
 
 
 def _interval(x: Interval | None, form: str) -> str:
@@ -64,6 +76,10 @@ def _in_words(findings: Findings) -> Iterator[str]:
         yield f"{each.reader} answered {answered} slides, and drew {each.marks} marks."
         if judged := sum(each.regions.values()):
             yield f"  Of {judged} regions, {_interval(each.regions_right, '.0%')} were right."
+        if each.earlier_regions:
+            yield f"  {each.earlier_regions} verdicts on earlier regions are not counted."
+        if each.earlier_answers:
+            yield f"  {each.earlier_answers} opinions of an earlier prediction are not counted."
     for pair in findings.comparisons:
         yield (
             f"{pair.reader} and {pair.other or f'the {pair.against}'}, {pair.answers} answers: "
@@ -71,3 +87,8 @@ def _in_words(findings: Findings) -> Iterator[str]:
         )
     if findings.disputed:
         yield counted("Slides whose label is disputed", [d.slide_id for d in findings.disputed])
+    if slides := dict.fromkeys(each.slide_id for each in findings.disputed_areas):
+        what = "Slides with an area that readers disagree about, which is left out of outlines/all"
+        yield counted(what, slides)
+    if findings.implausible:
+        yield counted("Slides whose prediction was found implausible", findings.implausible)

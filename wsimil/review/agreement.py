@@ -1,14 +1,17 @@
-"""How far two sets of answers agree, with intervals from a bootstrap over patients."""
+"""How far two sets of answers agree, with 95 % intervals that count patients and not slides."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
 
 from wsimil.arrays import Floats
 from wsimil.files import Record
 from wsimil.targets.scored import Interval
 
-_RESAMPLES = 2000
+_DRAWS = 4000
+_TAIL = 0.025
 
 
 class Agreement(Record):
@@ -20,35 +23,56 @@ class Agreement(Record):
     """Cohen's. It is undefined if both always give one and the same diagnosis."""
 
 
-def _estimate(patients: Sequence[str], figure: Callable[[Floats], Floats]) -> Interval | None:
-    """`figure` gives a value for each row of weights on the cases. The first row is all ones."""
+def _by_patient(values: NDArray[np.generic], patients: Sequence[str]) -> Floats:
+    """Sum the cases' rows for each patient."""
     names, patient_of = np.unique(patients, return_inverse=True)
-    rng = np.random.default_rng(0)
-    draws = rng.multinomial(len(names), np.full(len(names), 1 / len(names)), _RESAMPLES)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        values = figure(np.vstack([np.ones(len(names)), draws])[:, patient_of])
-    if not np.isfinite(values[0]):
-        return None
-    low, high = np.quantile(values[np.isfinite(values)], [0.025, 0.975])
-    return Interval(value=values[0], low=low, high=high)
+    sums = np.zeros((len(names), *values.shape[1:]))
+    np.add.at(sums, patient_of, values)
+    return sums
 
 
 def share(hits: Sequence[bool], patients: Sequence[str]) -> Interval:
-    """Return the share of hits.
+    """Return the share of hits, with Clopper and Pearson's exact interval.
 
-    A bootstrap of all hits, or of none, has no spread. The interval is then the exact binomial one
-    for that many patients.
+    Where patients have several cases, it is taken at the effective sample size: the number of
+    independent cases that would vary as much, which lies between those of patients and of cases.
     """
-    if len(set(hits)) == 1:
-        bound = 0.025 ** (1 / len(set(patients)))
-        return (
-            Interval(value=1, low=bound, high=1)
-            if hits[0]
-            else Interval(value=0, low=0, high=1 - bound)
-        )
-    found = _estimate(patients, lambda weights: weights @ np.array(hits) / weights.sum(1))
-    assert found
-    return found
+    value = float(np.mean(hits))
+    residuals = _by_patient(np.array(hits) - value, patients)
+    size = float(len(residuals))
+    if 1 < size < len(hits) and (variance := (residuals**2).sum() / len(hits) ** 2) > 1e-12:
+        for_few = stats.t.ppf(_TAIL, len(hits) - 1) / stats.t.ppf(_TAIL, size - 1)
+        size = max(size, min(len(hits), value * (1 - value) / variance) * for_few**2)
+    yes, no = value * size, (1 - value) * size
+    return Interval(
+        value=value,
+        low=stats.beta.ppf(_TAIL, yes, no + 1) if yes else 0,
+        high=stats.beta.ppf(1 - _TAIL, yes + 1, no) if no else 1,
+    )
+
+
+def _kappa(sums: Floats) -> Floats:
+    """`sums` has the agreements, and then each side's count of each diagnosis, in its last axis."""
+    first, second = np.split(sums[..., 1:], 2, -1)
+    total = first.sum(-1)
+    chance = (first * second).sum(-1) / total**2
+    return np.asarray((sums[..., 0] / total - chance) / (1 - chance))
+
+
+def _kappa_interval(of_patients: Floats, slides: int) -> Interval:
+    """Take a Bayesian bootstrap over patients, with one more patient.
+
+    That patient disagrees for the lower bound, and agrees for the upper one. For a share this gives
+    the exact binomial interval, and so it holds where there are few disagreements, or none.
+    """
+    count, diagnoses = len(of_patients), of_patients.shape[1] // 2
+    weights = np.random.default_rng(0).exponential(size=(_DRAWS, count + 1))
+    drawn, extra = weights[:, :-1] @ of_patients, weights[:, -1:] * slides / count
+    spread = np.full(2 * diagnoses, 1 / diagnoses)
+    value = float(_kappa(of_patients.sum(0)))
+    low = np.quantile(_kappa(drawn + extra * np.r_[0, spread]), _TAIL)
+    high = np.quantile(_kappa(drawn + extra * np.r_[1, spread]), 1 - _TAIL)
+    return Interval(value=value, low=min(low, value), high=min(max(high, value), 1))
 
 
 def agreement(
@@ -60,16 +84,9 @@ def agreement(
     names = np.array(sorted({side[slide] for side in (one, other) for slide in slides}))
     first, second = (np.array([side[s] for s in slides])[:, None] == names for side in (one, other))
     same, of_slides = (first & second).any(1), [patients[slide] for slide in slides]
-
-    def by_chance(weights: Floats) -> Floats:
-        return np.asarray(((weights @ first) * (weights @ second)).sum(1) / weights.sum(1) ** 2)
-
-    def kappa(weights: Floats) -> Floats:
-        chance = by_chance(weights)
-        return np.asarray((weights @ same / weights.sum(1) - chance) / (1 - chance))
-
-    observed, found = share(same.tolist(), of_slides), _estimate(of_slides, kappa)
-    if found and same.all():  # again there is no spread, so the share's bound is carried over
-        chance = by_chance(np.ones((1, len(slides))))[0]
-        found = Interval(value=1, low=max(-1, (observed.low - chance) / (1 - chance)), high=1)
-    return Agreement(n=len(slides), share=observed, kappa=found)
+    of_patients = _by_patient(np.column_stack([same, first, second]), of_slides)
+    return Agreement(
+        n=len(slides),
+        share=share(same.tolist(), of_slides),
+        kappa=_kappa_interval(of_patients, len(slides)) if len(names) > 1 else None,
+    )

@@ -7,11 +7,15 @@ from functools import cached_property
 from itertools import combinations
 from typing import Literal
 
+import shapely
+
 from wsimil.files import Record
+from wsimil.geometry import Box
 from wsimil.outputs.results import Prediction
 from wsimil.review.agreement import Agreement, agreement, share
-from wsimil.review.question import Question
-from wsimil.review.readings import Reading, reader_key
+from wsimil.review.outlines import Outline, disputes_of
+from wsimil.review.question import IMPLAUSIBLE, Question
+from wsimil.review.readings import Reading
 from wsimil.targets.scored import Interval
 
 UNNAMED = "(unnamed)"
@@ -34,13 +38,15 @@ class ReaderSummary(Record):
     reader: str
     answers: dict[str, int]
     """The count of each final answer."""
+    earlier_answers: int
+    """Opinions of a value or a risk that has changed since. They are not among `answers`."""
     changed: int
     """Blind answers that were changed after the result was shown."""
     marks: int
     regions: dict[str, int]
-    """The count of each verdict."""
+    """The count of each verdict on the regions that the model finds now."""
     earlier_regions: int
-    """How many of those are on regions that have since been redrawn."""
+    """Verdicts on regions of an earlier model or drawing. They are in no other figure."""
     regions_right: Interval | None
 
 
@@ -55,6 +61,14 @@ class Dispute(Record):
     """Whether no reader's diagnosis is the label."""
 
 
+class DisputedArea(Record):
+    """An area of which two readers say different things. It is in none of the common outlines."""
+
+    slide_id: str
+    box: Box
+    opinions: dict[str, str]
+
+
 class Findings(Record):
     """`review/agreement.json`."""
 
@@ -62,6 +76,9 @@ class Findings(Record):
     readers: list[ReaderSummary]
     comparisons: list[Comparison]
     disputed: list[Dispute]
+    disputed_areas: list[DisputedArea]
+    implausible: dict[str, list[str]]
+    """The readers who found a slide's predicted value or risk implausible."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +88,8 @@ class Panel:
     question: Question
     readings: Mapping[str, list[Reading]]
     current_regions: Mapping[str, Collection[str]]
-    """The ids of the regions of each slide that has been drawn."""
+    """The ids of the regions that the model finds now, on each slide that has a verdict."""
+    outlines: Mapping[str, list[Outline]]
 
     @cached_property
     def _rows(self) -> dict[str, Prediction]:
@@ -83,13 +101,12 @@ class Panel:
 
     @cached_property
     def by_reader(self) -> dict[str, dict[str, Reading]]:
-        """Each reader's readings by slide, under one spelling of the name."""
+        """Each reader's readings by slide."""
         found: dict[str, dict[str, Reading]] = defaultdict(dict)
         for slide in self._rows:
             for reading in self.readings.get(slide, ()):
-                found[reader_key(reading.reader)][slide] = reading
-        named = {min(r.reader for r in own.values()) or UNNAMED: own for own in found.values()}
-        return dict(sorted(named.items()))
+                found[reading.reader or UNNAMED][slide] = reading
+        return dict(sorted(found.items()))
 
     def findings(self) -> Findings:
         """Compute everything."""
@@ -97,42 +114,49 @@ class Panel:
             readers=[self._summary(reader) for reader in self.by_reader],
             comparisons=self._comparisons(),
             disputed=sorted(self._disputed(), key=lambda each: not each.unanimous),
+            disputed_areas=self._disputed_areas(),
+            implausible=self._implausible(),
         )
+
+    def _answers(self, reader: str) -> dict[str, str]:
+        own = self.by_reader[reader].items()
+        answers = {s: self.question.answer_to(self._rows[s], reading) for s, reading in own}
+        return {slide: answer for slide, answer in answers.items() if answer}
 
     def _diagnoses(self, reader: str, stage: Stage) -> dict[str, str]:
         answers = {
-            slide: reading.first if stage == "blind" else reading.answer
+            slide: reading.blind if stage == "blind" else reading.final
             for slide, reading in self.by_reader[reader].items()
         }
         known = self.question.diagnoses
-        return {
-            slide: a.value for slide, a in answers.items() if a and a.value and a.value in known
-        }
+        return {slide: answer for slide, answer in answers.items() if answer and answer in known}
 
     def _summary(self, reader: str) -> ReaderSummary:
-        own = self.by_reader[reader]
-        judged = [
+        own, answers = self.by_reader[reader], self._answers(reader)
+        verdicts = [
             (slide, key, each.verdict)
             for slide, reading in own.items()
             for key, each in reading.regions.items()
             if each.verdict
         ]
+        judged = [each for each in verdicts if each[1] in self.current_regions[each[0]]]
         right = [verdict == "right" for *_, verdict in judged]
         return ReaderSummary(
             reader=reader,
-            answers=Counter(reading.final for reading in own.values() if reading.final),
-            changed=sum(
-                bool(r.first and r.final and r.first.value != r.final) for r in own.values()
-            ),
-            marks=sum(len(reading.drawn) for reading in own.values()),
+            answers=Counter(answers.values()),
+            earlier_answers=sum(bool(reading.final) for reading in own.values()) - len(answers),
+            changed=sum(bool(r.blind and r.final and r.blind != r.final) for r in own.values()),
+            marks=sum(reading.n_marks for reading in own.values()),
             regions=Counter(verdict for *_, verdict in judged),
-            earlier_regions=sum(k not in self.current_regions.get(s, [k]) for s, k, _ in judged),
+            earlier_regions=len(verdicts) - len(judged),
             regions_right=share(right, [self._patients[s] for s, *_ in judged]) if judged else None,
         )
 
     def _comparisons(self) -> list[Comparison]:
         fixed = {
-            "model": {slide: row.prediction for slide, row in self._rows.items()},
+            "model": {
+                s: row.prediction for s, row in self._rows.items() if self.question.calls(row)
+            },
             "label": {slide: row.label for slide, row in self._rows.items() if row.label},
         }
         pairs = [(reader, against, "") for against in fixed for reader in self.by_reader]
@@ -162,3 +186,25 @@ class Panel:
                     )
                 )
         return found
+
+    def _disputed_areas(self) -> list[DisputedArea]:
+        found = []
+        for slide, outlines in self.outlines.items():
+            for group in disputes_of(outlines):
+                x0, y0, x1, y1 = map(int, shapely.total_bounds([each.shape for each in group]))
+                found.append(
+                    DisputedArea(
+                        slide_id=slide,
+                        box=Box(x0, y0, x1 - x0, y1 - y0),
+                        opinions={each.reader or UNNAMED: each.opinion for each in group},
+                    )
+                )
+        return found
+
+    def _implausible(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for reader in () if self.question.diagnoses else self.by_reader:
+            for slide, answer in self._answers(reader).items():
+                if answer == IMPLAUSIBLE:
+                    found[slide].append(reader)
+        return dict(sorted(found.items()))

@@ -1,59 +1,57 @@
-"""What one reader says about one slide, and the file in which a pack's answers come back.
+"""What one reader says about one slide.
 
-Every entry has its own time, and one that is taken back stays as an empty entry. Two readings
+Every field has its own time, and one that is taken back stays as an empty entry. Two readings
 therefore merge to the same result in any order, and however often.
 """
 
-import json
-import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
+from functools import cached_property
 from typing import Annotated, Literal, Self, TypeVar
 
 import shapely
-from pydantic import AfterValidator, Field, ValidationError, model_validator
+from pydantic import AfterValidator, Field, model_validator
 from shapely.geometry.base import BaseGeometry
 
 from wsimil import limits
-from wsimil.errors import InputError
-from wsimil.files import Record, digest
+from wsimil.files import Record
 from wsimil.outputs.regions import Region
+from wsimil.review.scans import Scan
+from wsimil.review.shapes import enclosed, is_tangled
 
 UNDECIDED = ("unsure", "cannot be judged")
 """The answers that are no diagnosis."""
 ARTEFACT = "artefact"
-_FORMAT = 1
-_MALFORMED = (
-    ValueError,
-    LookupError,
-    TypeError,
-    AttributeError,
-    RecursionError,
-    shapely.errors.ShapelyError,
-)
+NEVER = "1970-01-01T00:00:00.000Z"
+"""The time of a field that has not been set."""
+_moment = datetime.fromisoformat
+_LAST_YEAR = 9000
 
 
-def _with_zone(time: str) -> str:
-    if datetime.fromisoformat(time).tzinfo is None:
-        raise ValueError("a time needs its zone")
+def _checked(time: str) -> str:
+    if _moment(time).tzinfo is None or not 1970 <= _moment(time).year < _LAST_YEAR:
+        raise ValueError("a time needs its zone, and a plausible year")
     return time
 
 
+Time = Annotated[str, AfterValidator(_checked)]
 Note = Annotated[str, Field(max_length=limits.NOTE_CHARACTERS)]
+VerdictName = Literal["right", "wrong", "artefact"]
 _Pixel = Annotated[float, Field(ge=0, le=limits.SLIDE_EDGE_PX)]
 
 
 class Entry(Record):
     """Something that a reader said, and when."""
 
-    time: Annotated[str, AfterValidator(_with_zone)]
+    time: Time
 
 
 class Answer(Entry):
     """A diagnosis, or one of `UNDECIDED`. None if it was taken back."""
 
-    value: str | None
+    value: Note | None
+    of: Note | None = None
+    """The prediction that was judged, if the answer is an opinion of one."""
 
 
 class SlideNote(Entry):
@@ -69,17 +67,50 @@ class Flag(Entry):
 
 
 class Verdict(Entry):
-    """One region's verdict, its note, or both. It keeps its outline, so it survives a redraw."""
+    """One region's verdict, and its note. It keeps its outline, so it survives a redraw."""
 
     region: Region
-    verdict: Literal["right", "wrong", "artefact"] | None
+    verdict: VerdictName | None
     note: Note
+    note_time: Time | None = None
+    """None in a file of format 1, where `time` is that of the last change to either field."""
+
+    @property
+    def times(self) -> list[str]:
+        """When its fields were set, the earlier first."""
+        times = (self.time, self.note_time or self.time)
+        return sorted((time for time in times if time != NEVER), key=_moment) or [NEVER]
+
+    def merged(self, other: "Verdict") -> "Verdict":
+        """Return the later verdict, with the later note."""
+        if self == other:
+            return self
+        both = self._timed_beside(other), other._timed_beside(self)
+        judged = max(both, key=lambda each: (_moment(each.time), each.verdict or ""))
+        noted = max(both, key=lambda each: (_moment(each.note_time or NEVER), each.note))
+        return judged.model_copy(update={"note": noted.note, "note_time": noted.note_time})
+
+    def _timed_beside(self, other: "Verdict") -> "Verdict":
+        """Give each field of format 1 a time of its own.
+
+        An empty field was taken back if the other field is empty too, or is the one that `other`
+        had before. Otherwise it comes from a device on which it was never set.
+        """
+        if self.note_time:
+            return self
+        follows = _moment(self.time) > _moment(other.times[-1])
+        has_verdict = self.verdict or not self.note or (follows and self.note == other.note)
+        has_note = self.note or not self.verdict or (follows and self.verdict == other.verdict)
+        times = {"time": has_verdict, "note_time": has_note}
+        return self.model_copy(
+            update={k: self.time if is_set else NEVER for k, is_set in times.items()}
+        )
 
 
 class Drawn(Record):
     """A point, or the corners of an outline, in level-0 pixels."""
 
-    label: str
+    label: Note
     points: list[tuple[_Pixel, _Pixel]] = Field(min_length=1, max_length=limits.OUTLINE_POINTS)
 
     @model_validator(mode="after")
@@ -88,12 +119,15 @@ class Drawn(Record):
             raise ValueError("an outline needs three corners")
         return self
 
+    @cached_property
+    def is_tangled(self) -> bool:
+        return is_tangled(self.points)
+
     def area(self, tile_edge: float) -> BaseGeometry:
-        """Return a valid area. A point stands for a square as large as a tile."""
+        """Return a valid area, which may be empty. A point stands for a square of one tile."""
         if len(self.points) == 1:
             return shapely.Point(self.points[0]).buffer(tile_edge / 2, cap_style="square")
-        polygon = shapely.Polygon(self.points)
-        return shapely.make_valid(polygon, method="structure", keep_collapsed=False)
+        return shapely.Polygon() if self.is_tangled else enclosed(self.points)
 
 
 class Mark(Entry):
@@ -106,25 +140,30 @@ _E = TypeVar("_E", bound=Entry)
 
 
 def _age(entry: Entry) -> tuple[datetime, str]:
-    return datetime.fromisoformat(entry.time), entry.model_dump_json()
+    return _moment(entry.time), entry.model_dump_json()
 
 
 def _later(*entries: _E | None) -> _E | None:
     return max(filter(None, entries), key=_age, default=None)
 
 
-def _later_of_each(one: Mapping[str, _E], other: Mapping[str, _E]) -> dict[str, _E]:
-    both = {key: max(one[key], other[key], key=_age) for key in one.keys() & other.keys()}
+def _each_merged(
+    one: Mapping[str, _E], other: Mapping[str, _E], merge: Callable[[_E, _E], _E]
+) -> dict[str, _E]:
+    both = {key: merge(one[key], other[key]) for key in one.keys() & other.keys()}
     return dict(sorted({**one, **other, **both}.items()))
 
 
 class Reading(Record):
-    """One reader's review of one slide."""
+    """One reader's review of one scan."""
 
     reader: str = ""
     """Empty for the viewer without `--reader`."""
+    scan: Scan = Scan()
     first: Answer | None = None
-    """The answer that was given blind. It never changes."""
+    """The earliest answer on a page that hid the result. See `blind`."""
+    seen: Time | None = None
+    """When the reader was first shown the slide with a model's result."""
     answer: Answer | None = None
     note: SlideNote | None = None
     flagged: Flag | None = None
@@ -136,8 +175,29 @@ class Reading(Record):
         return self.answer.value if self.answer else None
 
     @property
+    def blind(self) -> str | None:
+        """The first answer, unless the reader had seen a result by then, on whatever page."""
+        if not self.first:
+            return None
+        seen = self.first_seen
+        return None if seen and _moment(seen) < _moment(self.first.time) else self.first.value
+
+    @property
+    def first_seen(self) -> str | None:
+        """Whoever judged a region, or answered with no blind answer before, has seen a result."""
+        times = [self.seen, *(each.times[0] for each in self.regions.values())]
+        if self.answer and not self.first:
+            times.append(self.answer.time)
+        return min(filter(None, times), key=_moment, default=None)
+
+    @property
     def drawn(self) -> dict[str, Drawn]:
         return {key: mark.value for key, mark in self.marks.items() if mark.value}
+
+    @property
+    def n_marks(self) -> int:
+        """How many points there are, and outlines that have an area."""
+        return sum(not each.area(1).is_empty for each in self.drawn.values())
 
     @property
     def judged(self) -> dict[str, Verdict]:
@@ -146,11 +206,13 @@ class Reading(Record):
 
     @property
     def latest(self) -> datetime | None:
-        return max((datetime.fromisoformat(each.time) for each in self._entries()), default=None)
+        """When the reader last said anything. Only looking does not count."""
+        return max(map(_moment, self._times()), default=None)
 
-    def _entries(self) -> Iterator[Entry]:
-        yield from filter(None, (self.answer, self.note, self.flagged))
-        yield from (*self.regions.values(), *self.marks.values())
+    def _times(self) -> Iterator[str]:
+        entries = (self.answer, self.note, self.flagged, *self.marks.values())
+        yield from (each.time for each in entries if each)
+        yield from (each.times[-1] for each in self.regions.values())
 
     def next_time(self) -> str:
         """Return the time for a new entry: now, or just after one from a clock that was ahead."""
@@ -159,60 +221,27 @@ class Reading(Record):
         return time.isoformat(timespec="milliseconds")
 
     def merged(self, other: "Reading") -> "Reading":
-        """Return the later of each entry, and the earlier of the first answers."""
+        """Return the later of each entry, but the earlier first answer and first sight."""
         return Reading(
             reader=self.reader,
+            scan=self.scan.completed(other.scan),
             first=min(filter(None, (self.first, other.first)), key=_age, default=None),
+            seen=min(filter(None, (self.first_seen, other.first_seen)), key=_moment, default=None),
             answer=_later(self.answer, other.answer),
             note=_later(self.note, other.note),
             flagged=_later(self.flagged, other.flagged),
-            regions=_later_of_each(self.regions, other.regions),
-            marks=_later_of_each(self.marks, other.marks),
+            regions=_each_merged(self.regions, other.regions, Verdict.merged),
+            marks=_each_merged(self.marks, other.marks, lambda *both: max(both, key=_age)),
         )
 
 
-def reader_name(typed: str | None) -> str:
-    """Return a reader's name, tidied, or an empty string if none was given."""
-    if typed is None:
-        return ""
-    name = " ".join(unicodedata.normalize("NFC", typed).split())
-    if not name or len(name) > limits.READER_CHARACTERS:
-        raise InputError(f"A reader's name needs 1 to {limits.READER_CHARACTERS} characters.")
-    return name
-
-
-def reader_key(name: str) -> str:
-    """Return what tells readers apart. Case does not."""
-    return digest(name.casefold())
-
-
-class ReturnedFile(Record):
-    """The answers to a pack. Slides go by `slide_key`, so it names none."""
-
-    model_key: str
-    reader: str = Field(max_length=limits.READER_CHARACTERS)
-    readings: dict[str, Reading]
-
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        """Read a file, or say why it is not one of these."""
-        remedy = "Ask for the file that the pack's button 'Save answers' downloads."
-        try:
-            if path.stat().st_size > limits.RETURNED_BYTES:
-                raise InputError(f"{path} is over {limits.RETURNED_BYTES >> 20} MB. {remedy}")
-            stored = json.loads(path.read_bytes())
-            if stored["format"] > _FORMAT:
-                raise InputError(f"{path} comes from a newer wsimil's pack. Upgrade wsimil.")
-            file = cls.model_validate(stored)
-            verdicts = (v for reading in file.readings.values() for v in reading.regions.values())
-            if not (file.reader.strip() and all(each.region.shape.area > 0 for each in verdicts)):
-                raise ValueError("it has no reader, or an empty region")
-            return file
-        except OSError as error:
-            raise InputError(f"{path} cannot be read: {error.strerror}. Check its path.") from None
-        except ValidationError as error:
-            problem = error.errors()[0]
-            cause = f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"
-            raise InputError(f"{path} is damaged ({cause}). {remedy}") from None
-        except _MALFORMED:
-            raise InputError(f"{path} holds no answers, or is cut short. {remedy}") from None
+def check_region(region: Region) -> Region:
+    """Return a region that a page has sent, if its outline is a valid area on a slide."""
+    try:
+        shape = region.shape
+    except (ValueError, LookupError, TypeError, AttributeError, shapely.errors.ShapelyError):
+        raise ValueError("a region's outline is no geometry") from None
+    is_area = shape.geom_type in ("Polygon", "MultiPolygon") and shape.is_valid and shape.area > 0
+    if not (is_area and max(map(abs, shape.bounds)) <= 2 * limits.SLIDE_EDGE_PX):
+        raise ValueError("a region's outline is no valid area")
+    return region

@@ -1,63 +1,68 @@
-"""Take returned files into a results folder."""
+"""The file that a page downloads, and that a reader sends back."""
 
-import logging
-from collections.abc import Iterator, Sequence
+import json
 from pathlib import Path
+from typing import Self
 
+from pydantic import Field, ValidationError, model_validator
+
+from wsimil import limits
 from wsimil.errors import InputError
-from wsimil.outputs.results import ResultsManifest, SlideResult
-from wsimil.review.readings import Reading, ReturnedFile, reader_name
-from wsimil.review.stored import read_reading, slide_key, write_reading
+from wsimil.files import Record
+from wsimil.review import bounds
+from wsimil.review.question import Topic
+from wsimil.review.readings import Reading, check_region
 
-log = logging.getLogger(__name__)
-
-
-def take_in(results: Path, manifest: ResultsManifest, places: Sequence[Path]) -> dict[str, str]:
-    """Merge the files' readings with those already there. The caller holds the lock.
-
-    If any file is refused, none is taken in. Returns the cause for each file that was taken in
-    only in part.
-    """
-    files = {path: ReturnedFile.read(path) for path in _files(places)}
-    found = (SlideResult.read(results / row.slide_id) for row in manifest.predicted if files)
-    by_key = {slide_key(result): result for result in found if result}
-    for path, file in files.items():
-        foreign = file.readings and not file.readings.keys() & by_key.keys()
-        if file.model_key != manifest.model_key or foreign:
-            raise InputError(
-                f"{path} answers a pack of other results than {results}: its "
-                f"{'slides differ' if file.model_key == manifest.model_key else 'model differs'}. "
-                "Give the results that it was packed from. Nothing was taken in."
-            )
-    failed = {}
-    for path, file in files.items():
-        reader, known = reader_name(file.reader), file.readings.keys() & by_key.keys()
-        changed = sum(
-            _merge(results, by_key[key], file.readings[key], reader=reader, manifest=manifest)
-            for key in known
-        )
-        log.info("%s: %d slides read by %s, %d with news.", path.name, len(known), reader, changed)
-        if unknown := len(file.readings) - len(known):
-            failed[path.name] = (
-                f"{unknown} of its slides are not in these results, or have been predicted again "
-                "from other features, and were not taken in. Keep the file."
-            )
-    return failed
+FORMAT = 2
+_REMEDY = "Ask for the file that the pack's button 'Save answers' downloads."
 
 
-def _files(places: Sequence[Path]) -> Iterator[Path]:
-    for place in places:
-        files = sorted(place.glob("[!.]*.json")) if place.is_dir() else [place]
-        if not files:
-            raise InputError(f"{place} holds no .json file. Give the files that readers returned.")
-        yield from files
+class ReturnedFile(Record):
+    """One reader's answers. Slides go by keys, so it names none."""
+
+    format: int
+    model_key: str
+    topic: Topic | None = None
+    """Format 1 has none."""
+    reader: str = Field(max_length=limits.READER_CHARACTERS)
+    readings: dict[str, Reading]
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.format == 1 and not self.reader.strip():
+            raise ValueError("it names no reader")
+        for reading in self.readings.values():
+            for each in reading.regions.values():
+                check_region(each.region)
+        return self
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """Read a file, or say why it is not one of these."""
+        try:
+            stored = json.loads(_within_limits(path))
+            if stored["format"] > FORMAT:
+                raise InputError(f"{path} comes from a newer wsimil's pack. Upgrade wsimil.")
+            if len(stored["readings"]) > bounds.RETURNED_SLIDES:
+                raise InputError(f"{path} has over {bounds.RETURNED_SLIDES:,} slides. {_REMEDY}")
+            return cls.model_validate(stored)
+        except OSError as error:
+            raise InputError(f"{path} cannot be read: {error.strerror}. Check its path.") from None
+        except ValidationError as error:
+            problem = error.errors(include_input=False)[0]
+            cause = ": ".join(filter(None, [".".join(map(str, problem["loc"])), problem["msg"]]))
+            raise InputError(f"{path} is damaged ({cause[:200]}). {_REMEDY}") from None
+        except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
+            raise InputError(f"{path} holds no answers, or is cut short. {_REMEDY}") from None
 
 
-def _merge(
-    results: Path, result: SlideResult, reading: Reading, *, reader: str, manifest: ResultsManifest
-) -> bool:
-    before = read_reading(results / result.slide_id, reader)
-    if (after := before.merged(reading)) != before:
-        origin = result.plane.origin(manifest.drawing) if result.plane else (0, 0)
-        write_reading(results / result.slide_id, before, after, origin)
-    return after != before
+def _within_limits(path: Path) -> bytes:
+    """Count in the text, since parsing and checking take many times its size in memory."""
+    if path.stat().st_size > limits.RETURNED_BYTES:
+        raise InputError(f"{path} is over {limits.RETURNED_BYTES >> 20} MB. {_REMEDY}")
+    text = path.read_bytes()
+    if text.count(b"{") > bounds.RETURNED_ENTRIES:
+        raise InputError(f"{path} has over {bounds.RETURNED_ENTRIES:,} entries. {_REMEDY}")
+    if max(text.count(b"["), text.count(b",") // 2) > bounds.RETURNED_POINTS:
+        raise InputError(f"{path} has over {bounds.RETURNED_POINTS:,} corners. {_REMEDY}")
+    return text

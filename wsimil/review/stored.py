@@ -1,30 +1,38 @@
-"""Where readings are kept in a results folder, and the tables that are made from them.
+"""Where readings are kept in a results folder: in one small file for each slide and reader.
 
-A save replaces one small file, under a lock. The tables follow, and can always be made again.
+A reading of a scan that its slide no longer has is set aside under `<id>/other-scans/`, and comes
+back with that scan. All who write hold the lock.
 """
 
-import csv
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 
 from wsimil.errors import InputError
-from wsimil.files import atomic, digest, write_text
+from wsimil.files import digest, write_text
 from wsimil.locks import FileLock, file_lock
-from wsimil.outputs.regions import REGION_COLUMNS, region_feature, region_row, write_features
-from wsimil.outputs.results import ResultsManifest, SlideResult
-from wsimil.review.readings import Reading, Verdict, reader_key
-from wsimil.tables import as_text, write_csv
+from wsimil.outputs.results import SlideResult
+from wsimil.ownership import adopt, is_own, remove
+from wsimil.review.names import reader_key
+from wsimil.review.readings import Reading, Verdict
+from wsimil.review.scans import Scan
 
 REVIEW_FOLDER = "review"
-COLOURS = {"right": [0, 158, 115], "wrong": [213, 94, 0], "artefact": [120, 120, 120]}
+OTHER_SCANS = "other-scans"
+_READINGS = f"reading-{'[0-9a-f]' * 16}.json"
+_UNNAMED_VERDICTS = "verdicts.json"
 _VERDICTS = TypeAdapter(dict[str, Verdict])
 _READING = TypeAdapter(Reading)
-Row = dict[str, Any]
+
+Damaged = dict[str, str]
+"""The cause for each file that cannot be read."""
+
+
+def locked(results: Path) -> FileLock:
+    """Return the lock that all who write readings take. Unlike a run's lock, it is waited for."""
+    return file_lock(results / ".verdicts.lock")
 
 
 def _read(path: Path, kind: TypeAdapter[Any]) -> Any:
@@ -42,141 +50,100 @@ def _file(folder: Path, reader: str) -> Path:
     return folder / f"reading-{reader_key(reader)}.json"
 
 
+def _files(folder: Path, reader: str) -> list[Path]:
+    return [_file(folder, reader), *([] if reader else [folder / _UNNAMED_VERDICTS])]
+
+
 def read_verdicts(folder: Path) -> dict[str, Verdict]:
     """Return the verdicts on a slide's regions that were given without a reader's name."""
-    return _read(folder / "verdicts.json", _VERDICTS) or {}
+    return _read(folder / _UNNAMED_VERDICTS, _VERDICTS) or {}
 
 
-def read_reading(folder: Path, reader: str) -> Reading:
-    """Return a reader's reading of a slide. It is empty if there has been none."""
+def _stored(folder: Path, reader: str) -> Reading:
     reading: Reading = _read(_file(folder, reader), _READING) or Reading(reader=reader)
     return reading if reader else reading.model_copy(update={"regions": read_verdicts(folder)})
 
 
-def slide_readings(folder: Path) -> list[Reading]:
-    """Return every reader's reading of a slide."""
-    named = (_read(file, _READING) for file in folder.glob("reading-*.json"))
-    readings = [read_reading(folder, ""), *(each for each in named if each.reader)]
-    return sorted((each for each in readings if each.latest), key=lambda each: each.reader)
+def read_reading(folder: Path, reader: str) -> Reading:
+    """Return a reader's reading of the scan that a slide has now. It is empty if there is none."""
+    reading = _stored(folder, reader)
+    if reading.scan == Scan() or reading.scan.may_be(Scan.of(SlideResult.read(folder))):
+        return reading
+    return Reading(reader=reading.reader)
 
 
-def all_readings(results: Path) -> dict[str, list[Reading]]:
-    """Return every slide's readings, also of the slides that the latest prediction did not list."""
-    files = (*results.glob("*/verdicts.json"), *results.glob("*/reading-*.json"))
-    return {folder.name: slide_readings(folder) for folder in sorted({f.parent for f in files})}
+def stored_readings(folder: Path, damaged: Damaged) -> Iterator[Reading]:
+    """Yield the readings in a folder, of whatever scan. Files that cannot be read are noted."""
+    unnamed = _file(folder, "")
+    for file in sorted({unnamed, *folder.glob(_READINGS)}):
+        try:
+            reading = _stored(folder, "") if file == unnamed else _read(file, _READING)
+        except InputError as error:
+            damaged[f"{folder.name}/{file.name}"] = str(error)
+            continue
+        if reading and (reading.latest or reading.seen):
+            yield reading
 
 
-def slide_key(result: SlideResult) -> str:
-    """Return what stands for one prediction of one slide in a pack, without naming the slide."""
-    return digest(result.key, result.slide_id)
+def slide_readings(folder: Path, damaged: Damaged) -> list[Reading]:
+    """Return what every reader has said of the scan that a slide has now."""
+    scan = Scan.of(SlideResult.read(folder))
+    found = (r for r in stored_readings(folder, damaged) if r.latest and r.scan.may_be(scan))
+    return sorted(found, key=lambda each: each.reader)
 
 
-def slide_codes(manifest: ResultsManifest) -> dict[str, str]:
-    """Return a code for each slide, in their order, which says nothing about the slides."""
-    ids = sorted(
-        (row.slide_id for row in manifest.slides), key=lambda s: digest(manifest.model_key, s)
-    )
-    return {slide_id: f"Slide {n:0{len(str(len(ids)))}}" for n, slide_id in enumerate(ids, 1)}
+def reviewed_folders(results: Path) -> list[Path]:
+    """Return the folders with readings, also of slides that the latest prediction did not list."""
+    files = (*results.glob(f"*/{_UNNAMED_VERDICTS}"), *results.glob(f"*/{_READINGS}"))
+    return sorted({file.parent for file in files})
 
 
-def locked(results: Path) -> FileLock:
-    """Return the lock that all who write readings take."""
-    return file_lock(results / ".verdicts.lock")
-
-
-def write_reading(folder: Path, before: Reading, after: Reading, origin: tuple[int, int]) -> None:
-    """Save what has changed in a reading. The caller holds the lock."""
-    regions_changed = after.regions != before.regions
-    if after.reader:
-        write_text(_file(folder, after.reader), after.model_dump_json())
-    elif regions_changed:  # kept where the first release reads them
-        write_text(folder / "verdicts.json", _VERDICTS.dump_json(after.judged).decode())
-    else:
-        write_text(_file(folder, ""), after.model_dump_json(exclude={"regions"}))
-    if regions_changed:
-        write_features(folder / "verdicts.geojson", _features(folder, origin), origin)
-
-
-def _features(folder: Path, origin: tuple[int, int]) -> Iterator[dict[str, Any]]:
-    for reading in slide_readings(folder):
-        for each in reading.judged.values():
-            colour = COLOURS.get(each.verdict or "", [0, 114, 178])
-            metadata = {"class": each.region.name, "note": each.note, "time": each.time}
-            yield region_feature(
-                each.region,
-                origin,
-                classification={"name": each.verdict or "noted", "color": colour},
-                metadata=metadata | {"reader": reading.reader},
-            )
-
-
-def _verdict_rows(reading: Reading) -> list[Row]:
-    return [
-        {**each.model_dump(exclude={"region"}), **region_row(each.region)}
-        for each in reading.judged.values()
-    ]
-
-
-def _reading_rows(reading: Reading) -> list[Row]:
-    if not (reading.answer or reading.note or reading.flagged or reading.marks):
-        return []
-    row = {
-        "first_answer": reading.first and reading.first.value,
-        "answer": reading.final,
-        "flagged": int(bool(reading.flagged and reading.flagged.value)),
-        "note": reading.note and reading.note.value,
-        "marks": len(reading.drawn),
-        "time": reading.answer and reading.answer.time,
+def all_readings(results: Path, damaged: Damaged) -> dict[str, list[Reading]]:
+    """Return every slide's readings, with each reader's name in one spelling."""
+    found = {folder.name: slide_readings(folder, damaged) for folder in reviewed_folders(results)}
+    names = sorted({each.reader for of_slide in found.values() for each in of_slide}, reverse=True)
+    spelling = {name.casefold(): name for name in names}
+    return {
+        slide_id: [r.model_copy(update={"reader": spelling[r.reader.casefold()]}) for r in of_slide]
+        for slide_id, of_slide in found.items()
     }
-    return [row]
 
 
-@dataclass(frozen=True, kw_only=True)
-class ReadingsTable:
-    """A table of all slides and readers. Its first column is the slide."""
-
-    file: str
-    columns: tuple[str, ...]
-    rows_of: Callable[[Reading], list[Row]]
-
-    def rows(self, readings: Mapping[str, list[Reading]]) -> list[Row]:
-        """Return the rows of these slides' readings."""
-        return [
-            {"slide_id": slide_id, "reader": reading.reader, **row}
-            for slide_id, of_slide in readings.items()
-            for reading in of_slide
-            for row in self.rows_of(reading)
-        ]
-
-    def write(self, results: Path, readings: Mapping[str, list[Reading]]) -> None:
-        """Write the whole table. The caller holds the lock."""
-        write_csv(results / self.file, self.columns, self.rows(readings))
-
-    def update(self, results: Path, slide_id: str) -> None:
-        """Replace one slide's rows, which is far quicker than reading every slide's files."""
-        path, header, kept = results / self.file, [], []
-        with (
-            suppress(FileNotFoundError, ValueError, csv.Error),
-            path.open(newline="", encoding="utf-8") as file,
-        ):
-            header, *kept = csv.reader(file)
-        if tuple(header) != self.columns:
-            self.write(results, all_readings(results))
-            return
-        own, name = self.rows({slide_id: slide_readings(results / slide_id)}), as_text(slide_id)
-        rows: list[list[Any]] = [row for row in kept if row and row[0] != name]
-        rows += ([as_text(row.get(column)) for column in self.columns] for row in own)
-        with atomic(path) as part, part.open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows([header, *sorted(rows, key=lambda row: row[0])])
+def known_spelling(results: Path, reader: str) -> str:
+    """Return a reader's name as their readings have it, if it differs only in case."""
+    for file in sorted(results.glob(f"*/{_file(results, reader).name}")):
+        try:
+            return _stored(file.parent, reader).reader
+        except InputError:
+            continue
+    return reader
 
 
-VERDICTS = ReadingsTable(
-    file="verdicts.csv",
-    columns=("slide_id", "verdict", "note", "time", *REGION_COLUMNS, "reader"),
-    rows_of=_verdict_rows,
-)
-READINGS = ReadingsTable(
-    file="readings.csv",
-    columns=("slide_id", "reader", "first_answer", "answer", "flagged", "note", "marks", "time"),
-    rows_of=_reading_rows,
-)
+def save_reading(folder: Path, news: Reading) -> tuple[Reading, Reading]:
+    """Merge some entries into their reader's reading of their scan. Returns it before and after."""
+    before = _stored(folder, news.reader)
+    # These files were read as readings, so they are ours even if they were copied here by hand.
+    adopt(file for file in _files(folder, news.reader) if file.is_file() and not is_own(file))
+    if not before.scan.may_be(news.scan):
+        set_aside(folder, before)
+        before = Reading(reader=news.reader)
+    if (after := before.merged(news)) != before:
+        own = after.model_dump_json(exclude=None if after.reader else {"regions"})
+        write_text(_file(folder, after.reader), own)
+        if not after.reader and after.regions != before.regions:
+            write_text(folder / _UNNAMED_VERDICTS, _VERDICTS.dump_json(after.regions).decode())
+    return before, after
+
+
+def move_reading(folder: Path, reading: Reading, to: Path) -> None:
+    """Merge a reading into another folder's, and only then remove it from its own."""
+    save_reading(to, reading)
+    files = [file for file in reversed(_files(folder, reading.reader)) if file.is_file()]
+    adopt(file for file in files if not is_own(file))
+    for file in files:
+        remove(file)
+
+
+def set_aside(folder: Path, reading: Reading) -> None:
+    """Keep a reading of a scan that is no longer this slide's."""
+    move_reading(folder, reading, folder / OTHER_SCANS / digest(reading.scan.model_dump()))

@@ -10,7 +10,7 @@ from wsimil.keywords import ExcludeKeywords
 from wsimil.logs import logged, report_failure
 from wsimil.outcome import Outcome
 from wsimil.outputs.results import ResultsManifest
-from wsimil.review.artefacts import marked_artefacts
+from wsimil.review.artefacts import marked_artefacts, require_same_scan
 from wsimil.settings import Annotating, PathLike, Settings, lists_settings
 from wsimil.store.store import Store
 from wsimil.tiling.exclusion import Area, annotated_areas, exclude_tiles
@@ -41,7 +41,9 @@ def exclude(
         if regions and (Path(regions) / ResultsManifest.FILE).exists():
             areas = marked_artefacts(Path(regions), opened.ids())
         elif regions:
-            areas = annotated_areas(Path(regions), opened.ids(), chosen[Annotating])
+            areas = annotated_areas(
+                Path(regions), opened.ids(), chosen[Annotating], require_same_scan
+            )
         for slide_id in opened.ids() if clear else sorted(areas):
             try:
                 counts[slide_id] = exclude_tiles(opened, slide_id, areas.get(slide_id), clear=clear)

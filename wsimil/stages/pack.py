@@ -1,10 +1,11 @@
 """`wsimil pack`: a review that opens in any browser, without wsimil or the slides."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
+from wsimil.cohort.naming import Only, as_names
 from wsimil.outcome import Outcome
-from wsimil.review.readings import reader_name
+from wsimil.review.following import follow_scans
+from wsimil.review.names import reader_name
 from wsimil.settings import PathLike
 from wsimil.slides.find import Slides, slides_by_id
 from wsimil.viewer.choosing import choose_slides
@@ -17,7 +18,7 @@ def pack(
     *,
     out: PathLike,
     slides: Slides | None = None,
-    only: PathLike | Sequence[PathLike] = (),
+    only: Only = (),
     pick: str = "all",
     count: int | None = None,
     reader: str | None = None,
@@ -31,7 +32,7 @@ def pack(
     least-certain or the wrong, and `count` the first few. `codes` replaces the slides' names.
     """
     folder, moved = Path(results).absolute(), slides_by_id(slides)
+    follow_scans(folder)
     review = Review(folder, moved, reader=reader_name(reader), blind=blind)
-    names = list(map(str, only)) if isinstance(only, list | tuple) else [str(only)]
-    rows = choose_slides(review, only=names, pick=pick, count=count)
+    rows = choose_slides(review, only=as_names(only), pick=pick, count=count)
     return write_pack(Path(out).absolute(), review, rows, codes=codes, mb_per_slide=mb_per_slide)

@@ -1,21 +1,21 @@
 """`wsimil view`: a zoomable viewer for a results folder, on loopback."""
 
 import logging
-import secrets
 import webbrowser
 from contextlib import suppress
 from pathlib import Path
 
 import waitress
 
-from wsimil.errors import InputError
-from wsimil.review.readings import reader_name
+from wsimil.review.following import follow_scans
+from wsimil.review.names import reader_name
 from wsimil.settings import PathLike
 from wsimil.slides.find import Slides, slides_by_id
+from wsimil.viewer.access import HOST, listen
 from wsimil.viewer.app import make_app
 from wsimil.viewer.review import Review
 
-_MOST_BODY_BYTES = 2**18
+_MOST_BODY_BYTES = 2**21
 
 
 def view(
@@ -31,22 +31,20 @@ def view(
 
     Each `reader` has their own answers. With `blind`, a slide's result is hidden until they answer.
     """
-    moved, token = slides_by_id(slides), secrets.token_urlsafe(24)
-    review = Review(Path(results).absolute(), moved, reader=reader_name(reader), blind=blind)
+    folder, moved = Path(results).absolute(), slides_by_id(slides)
+    follow_scans(folder)
+    review = Review(folder, moved, reader=reader_name(reader), blind=blind)
     review.worklist()  # so that the list is ready when the browser asks
     # A screenful of tiles always queues, which waitress would warn about.
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-    try:
-        server = waitress.create_server(
-            make_app(review, token),
-            host="127.0.0.1",
-            port=port,
-            threads=6,
-            max_request_body_size=_MOST_BODY_BYTES,
-        )
-    except OSError as error:
-        raise InputError(f"Port {port} cannot be used: {error.strerror}. Choose another.") from None
-    link = f"http://127.0.0.1:{server.effective_port}/?token={token}"
+    listening, access = listen(review.key, port)
+    server = waitress.create_server(
+        make_app(review, access.token, access),
+        sockets=[listening],
+        threads=6,
+        max_request_body_size=_MOST_BODY_BYTES,
+    )
+    link = f"http://{HOST}:{access.port}/?token={access.token}"
     print(f"The viewer is at {link}\nKeep that link to yourself. Ctrl-C stops it.", flush=True)
     if browser:
         webbrowser.open(link)

@@ -20,19 +20,27 @@ from wsimil.store.store import Store
 
 Area = Callable[[SlideRecord], BaseGeometry]
 """Gives the area to exclude from a slide, in level-0 pixels."""
+Check = Callable[[Path, SlideRecord], None]
+"""Refuses a file of annotations that is not this slide's."""
 
 
-def annotated_areas(place: Path, ids: list[str], annotating: Annotating) -> dict[str, Area]:
+def annotated_areas(
+    place: Path, ids: list[str], annotating: Annotating, check: Check
+) -> dict[str, Area]:
     """Return the area of each slide that has annotations in `place`."""
     files = find_annotations(place, ids)
     report_annotations(files.values(), annotating)
-    return {slide_id: partial(_annotated, file, annotating) for slide_id, file in files.items()}
+    return {s: partial(_annotated, file, annotating, check) for s, file in files.items()}
 
 
-def _annotated(file: Path, annotating: Annotating, record: SlideRecord) -> BaseGeometry:
+def _annotated(
+    file: Path, annotating: Annotating, check: Check, record: SlideRecord
+) -> BaseGeometry:
     if record.plane is None:
         raise SlideError("its slide is not known. Import it again, with --slides.")
-    return drawn_area(file, record.plane, annotating)
+    area = drawn_area(file, record.plane, annotating)
+    check(file, record)
+    return area
 
 
 def exclude_tiles(store: Store, slide_id: str, area: Area | None, *, clear: bool) -> int:

@@ -1,7 +1,10 @@
 """The viewer's routes. Every request needs the token, and a loopback name as its Host."""
 
 import io
+import json
+import logging
 import secrets
+from functools import partial
 
 from flask import Flask, Response, abort, jsonify, request, send_file, send_from_directory
 from PIL import Image
@@ -10,10 +13,13 @@ from xstatic.pkg import leaflet
 
 from wsimil.errors import WsimilError
 from wsimil.heatmaps.strongest import tile_picture
-from wsimil.review.stored import READINGS, VERDICTS
+from wsimil.review.changes import Change, Judgement
+from wsimil.viewer.access import Access
 from wsimil.viewer.opened import TILE_PX
 from wsimil.viewer.page import served_page
-from wsimil.viewer.review import Change, HiddenError, Review
+from wsimil.viewer.review import HiddenError, Review
+
+log = logging.getLogger(__name__)
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
@@ -29,8 +35,8 @@ def _image(picture: Image.Image, coding: str) -> Response:
     return Response(data.getvalue(), mimetype=f"image/{coding}")
 
 
-def make_app(review: Review, token: str) -> Flask:
-    """Return the web application for one results folder."""
+def make_app(review: Review, token: str, access: Access | None = None) -> Flask:
+    """Return the web application for one results folder. With `access`, pages outlive a restart."""
     app = Flask(__name__)
     # Any port will do, since an SSH tunnel may have another.
     app.config["TRUSTED_HOSTS"] = ["127.0.0.1", "localhost"]
@@ -39,12 +45,24 @@ def make_app(review: Review, token: str) -> Flask:
     @app.before_request
     def needs_token() -> None:
         if not secrets.compare_digest(request.args.get("token", "").encode(), token.encode()):
-            abort(403, "Open the link that `wsimil view` printed when it started.")
+            abort(403, "Open the link that `wsimil view` printed when it last started.")
+
+    @app.before_request
+    def finds_slide() -> None:
+        if (key := request.args.get("slide")) and "index" in (named := request.view_args or {}):
+            named["index"] = review.index_of(key, named["index"])
 
     @app.after_request
     def with_headers(response: Response) -> Response:
-        response.headers.update(_HEADERS)
+        response.headers.update(_HEADERS | ({"Wsimil-Salt": access.salt} if access else {}))
         return response
+
+    def failure(error: Exception, status: int) -> tuple[Response, int]:
+        message = error.errors()[0]["msg"] if isinstance(error, ValidationError) else str(error)
+        if review.hides_names and status in (409, 507):  # these name files, and so slides
+            log.warning("%s", message)
+            message = "The cause names the slide, so it is shown only where the viewer was started."
+        return jsonify(error=message), status
 
     for kind, status in (
         (HiddenError, 403),
@@ -53,11 +71,12 @@ def make_app(review: Review, token: str) -> Flask:
         (LookupError, 404),
         (ValidationError, 400),
     ):
-        app.register_error_handler(kind, lambda e, code=status: (jsonify(error=str(e)), code))
+        app.register_error_handler(kind, partial(failure, status=status))
 
     @app.get("/")
     def page() -> str:
-        return served_page(review.folder.name, review.page_settings(), token)
+        renewal = {"secret": access.secret, "port": access.port} if access else {}
+        return served_page(review.folder.name, review.page_settings() | renewal, token)
 
     @app.get("/leaflet/<name>")
     def library(name: str) -> Response:
@@ -88,9 +107,7 @@ def make_app(review: Review, token: str) -> Flask:
 
     @app.put("/slides/<int:index>/regions/<region_id>")
     def mark(index: int, region_id: str) -> Response:
-        if not isinstance(body := request.get_json(), dict):
-            abort(400)
-        review.mark(index, region_id, body.get("verdict"), body.get("note", ""))
+        review.judge(index, region_id, Judgement.model_validate(request.get_json()))
         return jsonify(saved=True, row=review.row(index))
 
     @app.patch("/slides/<int:index>/reading")
@@ -101,18 +118,12 @@ def make_app(review: Review, token: str) -> Flask:
     @app.get("/verdicts.csv")
     @app.get("/readings.csv")
     def table() -> Response:
-        asked = VERDICTS if request.path == "/verdicts.csv" else READINGS
-        return send_file(review.table(asked), as_attachment=True)
+        return send_file(review.table(request.path[1:]), as_attachment=True)
 
     @app.get("/slides/<int:index>/verdicts.geojson")
     def outlines(index: int) -> Response:
-        review.refuse_if_blind()
-        slide_id = review.manifest.slides[index].slide_id
-        return send_from_directory(
-            review.folder,
-            f"{slide_id}/verdicts.geojson",
-            as_attachment=True,
-            download_name=f"{slide_id}.geojson",
-        )
+        text = json.dumps(review.features(index)).encode()
+        name = f"{review.manifest.slides[index].slide_id}.geojson"
+        return send_file(io.BytesIO(text), as_attachment=True, download_name=name)
 
     return app

@@ -8,18 +8,44 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from wsimil.errors import SlideError
 from wsimil.geometry import Box, Frame
 from wsimil.heatmaps.maps import Map, available, gradient, subject
 from wsimil.heatmaps.regions import find_regions
 from wsimil.heatmaps.strongest import strongest_rows
+from wsimil.outputs.drawings import DrawingRecord
 from wsimil.outputs.regions import Region
 from wsimil.outputs.results import SlideResult
-from wsimil.outputs.tiles import PlacedTiles
+from wsimil.outputs.tiles import PlacedTiles, read_placed_tiles
+from wsimil.settings import Drawing
 from wsimil.slides.picture import read_picture
 from wsimil.slides.reader import SlideReader
 
 TILE_PX = 256
 _STRONGEST = 4
+_OF_A_CLASS = ("score", "evidence")
+
+
+def shown_class(result: SlideResult, drawing: Drawing) -> str:
+    """Return the output that a slide's regions, and its first maps, are for."""
+    return drawing.show_class or result.explained_output
+
+
+def _regions(result: SlideResult, tiles: PlacedTiles, name: str) -> dict[str, Region]:
+    return {each.id: each for each in find_regions(tiles, name, predicted=result.supports(name))}
+
+
+def present_regions(folder: Path, drawing: Drawing) -> dict[str, Region]:
+    """Return the regions that the model finds on a slide now, without opening its file."""
+    if not (result := SlideResult.read(folder)):
+        return {}
+    if drawn := DrawingRecord.read(folder):
+        return {each.id: each for each in drawn.regions}
+    try:
+        tiles = read_placed_tiles(folder, result, drawing)
+    except SlideError:  # without a place on the slide there are no regions
+        return {}
+    return _regions(result, tiles, shown_class(result, drawing))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,16 +57,26 @@ class OpenResult:
     tiles: PlacedTiles
     slide: SlideReader
     name: str
-    """The class that its maps and regions are for."""
+    """The class that its regions, and its first maps, are for."""
+
+    @cached_property
+    def kinds(self) -> dict[str, tuple[str, str]]:
+        """Each map's kind and class, by its id. Those of other classes are like `score-2`."""
+        own = {kind: (kind, self.name) for kind in available(self.tiles.columns)}
+        return own | {
+            f"{kind}-{at}": (kind, name)
+            for at, name in enumerate(self.result.classes)
+            for kind in _OF_A_CLASS
+            if name != self.name
+        }
 
     @cached_property
     def maps(self) -> dict[str, Map]:
-        return {k: Map.of(self.tiles, k, self.name) for k in available(self.tiles.columns)}
+        return {key: Map.of(self.tiles, kind, name) for key, (kind, name) in self.kinds.items()}
 
     @cached_property
     def regions(self) -> dict[str, Region]:
-        found = find_regions(self.tiles, self.name, predicted=self.result.supports(self.name))
-        return {region.id: region for region in found}
+        return _regions(self.result, self.tiles, self.name)
 
     @cached_property
     def strongest(self) -> dict[str, list[int]]:
@@ -66,7 +102,7 @@ class OpenResult:
             "subjects": {self.name: what},
             "maps": [
                 {"kind": kind, "title": m.title, "meaning": m.meaning, "low": m.low, "high": m.high}
-                | {"gradient": gradient(signed=m.low < 0)}
+                | {"gradient": gradient(signed=m.low < 0), "of": self.kinds[kind][1]}
                 for kind, m in self.maps.items()
             ],
             "regions": [region.model_dump() for region in self.regions.values()],
@@ -103,8 +139,9 @@ class OpenResult:
         if not over.any():
             return {}
         values = {m.title: float(m.values[over].mean()) for m in self.maps.values()}
-        if detail := (score := self.maps["score"]).detail:
-            first, past = detail.corners(self.tiles.coords, self.tiles.edge)
-            if (inside := ((first <= (x, y)) & (past > (x, y))).all(2)).any():
-                values[score.title] = float(np.array(detail.scores)[inside].mean())
+        for shown in self.maps.values():
+            if detail := shown.detail:
+                first, past = detail.corners(self.tiles.coords, self.tiles.edge)
+                if (inside := ((first <= (x, y)) & (past > (x, y))).all(2)).any():
+                    values[shown.title] = float(np.array(detail.scores)[inside].mean())
         return values

@@ -3,24 +3,29 @@
 import base64
 import json
 import logging
+import re
 import shutil
 import zlib
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
 from wsimil import limits
 from wsimil.cluster.progress import tracked
-from wsimil.errors import InputError, SlideError, WsimilError
-from wsimil.files import atomic
+from wsimil.errors import InputError, SlideError, WsimilError, counted
+from wsimil.files import atomic, digest
 from wsimil.logs import report_failure
 from wsimil.outcome import Outcome
 from wsimil.outputs.results import Prediction
-from wsimil.review.stored import REVIEW_FOLDER, slide_key
-from wsimil.tables import write_csv
+from wsimil.ownership import adopt, claim, is_own
+from wsimil.review.codes import slide_codes, write_codes
+from wsimil.review.scans import Scan, slide_key
+from wsimil.review.stored import locked, stored_readings
 from wsimil.viewer import pack_pictures
 from wsimil.viewer.opened import OpenResult
 from wsimil.viewer.pack_maps import packed_map
@@ -30,7 +35,7 @@ from wsimil.viewer.review import Review
 log = logging.getLogger(__name__)
 
 _THREADS = 4
-_VIEWER_BYTES = 250_000
+_VIEWER_BYTES = 300_000
 _LEAST_MB = 0.1
 _TEXT_BYTES = 4000
 """Set aside for a slide's row, and for the boxes of its pictures."""
@@ -39,6 +44,10 @@ _MAPS_SHARE = 0.3
 _FIELDS_SHARE = 0.55
 _BLIND_FIELDS_SHARE = 0.4
 _SAMPLES_SHARE = 0.25
+_COARSER = ((1, 1), (1, 2), (1, 4), (2, 4), (4, 8), (8, 16), (16, 64))
+"""The factors for the maps of a slide's own class, and of the others, until they fit."""
+_A_PACK = rb'<!doctype html>.*?id="settings">[^\n]*"model_key": [^\n]*"rows": "'
+_RELEASED_TITLE = "<title>Review · wsimil</title>".encode()
 
 
 def write_pack(
@@ -58,22 +67,53 @@ def write_pack(
             f"limit of {limits.PACK_BYTES / 1e6:,.0f}. Choose slides with --pick and --count, or "
             "with --only."
         )
-    log.info("Packing %d slides into at most %.1f MB.", len(rows), most_bytes / 1e6)
-    if codes := codes or review.hides_names:
-        key = review.folder / REVIEW_FOLDER / "codes.csv"
-        write_csv(
-            key, ("code", "slide_id"), ({"code": c, "slide_id": s} for s, c in review.codes.items())
+    _adopt_or_refuse(out)
+    with claim(out.parent, writes=[out.name]):
+        log.info("Packing %d slides into at most %.1f MB.", len(rows), most_bytes / 1e6)
+        if codes := codes or review.hides_names:
+            with locked(review.folder):
+                key = write_codes(review.folder, review.manifest)
+            log.info("Slides go by codes, which are listed in %s.", key)
+        if codes or review.blind:  # the order would give names, or the reason for the choice, away
+            rows = sorted(rows, key=lambda row: review.shuffled[row.slide_id])
+        if review.blind:
+            _warn_of_seen_slides(review, rows)
+        pack = Pack(
+            review=review,
+            rows=rows,
+            codes=slide_codes(review.folder, review.manifest) if codes else {},
+            slide_bytes=int(mb_per_slide * 1e6),
         )
-        log.info("Slides go by codes, which are listed in %s.", key)
-    if codes or review.blind:  # the order would give names, or the reason for the choice, away
-        rows = sorted(rows, key=lambda row: review.codes[row.slide_id])
-    pack = Pack(review=review, rows=rows, coded=codes, slide_bytes=int(mb_per_slide * 1e6))
-    failed = pack.write(out)
+        failed = pack.write(out)
     table = [
         {"slide_id": r.slide_id, "shown_as": pack.name(r)} for r in rows if r.slide_id not in failed
     ]
     log.info("%s has %d slides, in %.1f MB.", out, len(table), out.stat().st_size / 1e6)
     return Outcome(path=out, rows=table, failed=failed, report=out)
+
+
+def _adopt_or_refuse(out: Path) -> None:
+    """Only a pack may be replaced, and not another page of wsimil's. Releases recorded none."""
+    if not out.is_file():
+        return
+    with out.open("rb") as file:
+        start = file.read(_VIEWER_BYTES)
+    if not re.match(_A_PACK, start, re.DOTALL):
+        raise InputError(f"{out} is there already, and is no pack. Choose another --out.")
+    if _RELEASED_TITLE in start and not is_own(out):
+        adopt([out])
+
+
+def _warn_of_seen_slides(review: Review, rows: Sequence[Prediction]) -> None:
+    seen = defaultdict(list)
+    for row in rows:
+        for reading in stored_readings(review.folder / row.slide_id, {}):
+            is_asked = review.reader.casefold() in ("", reading.reader.casefold())
+            if reading.reader and is_asked and reading.first_seen:
+                seen[reading.reader].append(row.slide_id)
+    for reader, slides in seen.items():
+        what = f"Slides that {reader} has seen with a result, and so cannot read blind any more"
+        log.warning("%s", counted(what, slides))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,12 +122,13 @@ class Pack:
 
     review: Review
     rows: Sequence[Prediction]
-    coded: bool
+    codes: Mapping[str, str]
+    """Empty if slides go by their names."""
     slide_bytes: int
 
     def name(self, row: Prediction) -> str:
         """Return what the reader sees a slide called."""
-        return self.review.codes[row.slide_id] if self.coded else row.slide_id
+        return self.codes.get(row.slide_id, row.slide_id)
 
     def write(self, out: Path) -> dict[str, str]:
         """Write the file, and return the cause for each slide that is left out of it."""
@@ -103,20 +144,34 @@ class Pack:
             if not listed:
                 raise WsimilError(f"No slide could be packed, so {out} was not written.")
             slides.seek(0)
+            settings = self._settings(listed)
+            title = f"Pack {settings['pack']} · {self.review.question.topic}"
             with atomic(out) as part, part.open("wb") as file:
-                file.write(packed_page(self._settings(listed)).encode())
+                file.write(packed_page(title, settings).encode())
                 shutil.copyfileobj(slides, file)
         return failed
 
     def _settings(self, listed: list[dict[str, Any]]) -> dict[str, Any]:
-        own = {"model_key": self.review.manifest.model_key, "rows": _base64(_zipped(listed))}
-        return self.review.page_settings() | own
+        review = self.review
+        # Packs share a reader's diagnoses, but not opinions of one model's values. A slide that
+        # has no fingerprint is known only by its name, which another study may use too.
+        is_shared = review.question.diagnoses and all(row["scan"]["content"] for row in listed)
+        return review.page_settings() | {
+            "shelf": digest(
+                review.question.topic, None if is_shared else review.manifest.model_key
+            ),
+            "pack": digest(listed, review.manifest.model_key, review.blind, review.reader)[:6],
+            "rows": _base64(_zipped(listed)),
+        }
 
     def _listed(self, row: Prediction, opened: OpenResult) -> dict[str, Any]:
+        if self.review.blind:  # whatever the file holds can be read without answering
+            row = row.model_copy(update={"label": ""})
         warnings = [each.kind.replace("_", " ") for each in row.warnings]
-        prediction = {"warnings": warnings, "regions": len(opened.regions)}
+        prediction = {"warnings": warnings, "regions": list(opened.regions)}
         return {
             "key": slide_key(opened.result),
+            "scan": Scan.of(opened.result).model_dump(),
             "slide_id": self.name(row),
             "prediction": self.review.describe_prediction(row) | prediction,
         }
@@ -177,9 +232,13 @@ def _is_small(opened: OpenResult, room: float) -> bool:
 
 def _result(opened: OpenResult, most_bytes: float) -> bytes:
     """Return the maps, regions and strongest tiles. The maps of a huge slide are made coarser."""
-    described, maps = opened.describe_result(), opened.maps
-    for coarser in (1, 2, 4, 8, 16):
-        rasters = {kind: packed_map(opened.tiles, shown, coarser) for kind, shown in maps.items()}
+    described = opened.describe_result()
+    raster = cache(lambda kind, coarser: packed_map(opened.tiles, opened.maps[kind], coarser))
+    for own, of_others in _COARSER:
+        rasters = {
+            kind: raster(kind, own if name == opened.name else of_others)
+            for kind, (_, name) in opened.kinds.items()
+        }
         if len(data := _zipped(described | {"rasters": rasters})) <= most_bytes:
             return data
     raise SlideError("its regions and maps do not fit. Raise --mb-per-slide.")

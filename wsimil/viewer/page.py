@@ -15,8 +15,9 @@ _TEMPLATES = Environment(
 _STYLES = ("leaflet/leaflet.css", "static/viewer.css")
 
 
-def _scripts(source: str) -> list[str]:
-    own = ("elements", source, "saving", "stage", "pen", "worklist", "panel", "viewer")
+def _scripts(*source: str) -> list[str]:
+    base, shown = ("elements", "log", "answers"), ("stage", "overlay", "pen", "worklist", "panel")
+    own = (*base, *source, *shown, "viewer", "routing")
     return ["leaflet/leaflet.js", *(f"static/{name}.js" for name in own)]
 
 
@@ -32,12 +33,11 @@ def _render(**values: Any) -> str:
 
 def served_page(title: str, settings: dict[str, Any], token: str) -> str:
     """Return the page for `wsimil view`."""
-    return _render(
-        title=title, settings=settings, token=token, styles=_STYLES, scripts=_scripts("server")
-    )
+    scripts = _scripts("server", "sending")
+    return _render(title=title, settings=settings, token=token, styles=_STYLES, scripts=scripts)
 
 
-def packed_page(settings: dict[str, Any]) -> str:
+def packed_page(title: str, settings: dict[str, Any]) -> str:
     """Return the start of a pack. Slides follow it, so the first opens before the rest load."""
-    styles, scripts = map(_text, _STYLES), map(_text, _scripts("pack"))
-    return _render(title="Review", settings=settings, token=None, styles=styles, scripts=scripts)
+    styles, scripts = map(_text, _STYLES), map(_text, _scripts("reader", "pack", "keeping"))
+    return _render(title=title, settings=settings, token=None, styles=styles, scripts=scripts)

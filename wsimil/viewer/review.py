@@ -1,50 +1,51 @@
 """One reader's review of a results folder: what is shown, and what is saved. No HTTP is here."""
 
+import logging
 import os
 from collections.abc import Callable, Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from pydantic import ConfigDict, Field
-
 from wsimil import limits
 from wsimil.errors import InputError, SlideError, WsimilError
-from wsimil.files import Record
+from wsimil.files import digest, possible_locations
 from wsimil.heatmaps.locate import open_located
 from wsimil.outputs.drawings import DrawingRecord
 from wsimil.outputs.regions import Region
-from wsimil.outputs.results import Prediction, ResultsManifest, SlideResult
+from wsimil.outputs.results import Prediction, SlideResult
 from wsimil.outputs.tiles import read_placed_tiles
+from wsimil.review import bounds
+from wsimil.review.changes import Change, Judgement
+from wsimil.review.codes import shuffled, slide_codes
+from wsimil.review.names import reader_key
+from wsimil.review.outlines import outlines_of
 from wsimil.review.question import Question
-from wsimil.review.readings import Drawn, Note, Reading, Verdict
+from wsimil.review.readings import Reading, VerdictName
+from wsimil.review.returned import FORMAT
+from wsimil.review.scans import Scan, slide_key
 from wsimil.review.stored import (
-    READINGS,
-    VERDICTS,
-    ReadingsTable,
     all_readings,
+    known_spelling,
     locked,
     read_reading,
-    slide_codes,
-    write_reading,
+    save_reading,
+    slide_readings,
 )
+from wsimil.review.tables import READINGS, VERDICTS, Tables, verdict_features
 from wsimil.slides.find import Source
-from wsimil.viewer.opened import OpenResult
+from wsimil.slides.urls import as_url
+from wsimil.viewer.opened import OpenResult, present_regions, shown_class
+
+log = logging.getLogger(__name__)
+
+_NOT_FOUND = "The slide's file was not found. Give its folder with --slides."
+_IN_A_ROW: dict[str, Any] = {"marks": True, "regions": {"__all__": {"region"}}}
+"""What the list leaves out of a reading, since outlines are large."""
 
 
 class HiddenError(WsimilError):
     """A blind reader has asked for something before answering."""
-
-
-class Change(Record):
-    """The parts of a reading that the page sets. Those that it leaves out stay as they are."""
-
-    model_config = ConfigDict(extra="forbid")
-
-    answer: str | None = None
-    note: Note = ""
-    flagged: bool = False
-    marks: dict[str, Drawn | None] = Field({}, max_length=1)
 
 
 class Review:
@@ -53,20 +54,30 @@ class Review:
     def __init__(
         self, folder: Path, moved: Mapping[str, Source], *, reader: str = "", blind: bool = False
     ) -> None:
-        self.folder, self._moved, self.reader, self.blind = folder, moved, reader, blind
-        self.manifest = ResultsManifest.read(folder)
-        self.question = Question(self.manifest)
+        self.folder, self._moved, self.blind = folder, moved, blind
+        self.question = Question.of(folder)
+        self.manifest, self.reader = self.question.manifest, known_spelling(folder, reader)
         if blind and not self.question.diagnoses:
             raise InputError(
                 f"{folder} predicts no classes, so readers judge the prediction itself, and "
                 "cannot be blind to it. Leave out --blind."
             )
+        self.tables = Tables(results=folder, question=self.question, regions_of=self._regions_of)
         self._rows: dict[int, tuple[int, dict[str, Any]]] = {}
         self._opened = lru_cache(maxsize=4)(lambda row, _key: self.open(self.manifest.slides[row]))
 
+    @property
+    def key(self) -> str:
+        """What tells this review from others on the machine."""
+        return digest(self.folder.resolve(), reader_key(self.reader), self.blind)
+
     @cached_property
-    def codes(self) -> dict[str, str]:
-        return slide_codes(self.manifest)
+    def shuffled(self) -> dict[str, int]:
+        return shuffled(self.manifest)
+
+    @cached_property
+    def _codes(self) -> dict[str, str]:
+        return slide_codes(self.folder, self.manifest)
 
     @cached_property
     def hides_names(self) -> bool:
@@ -75,90 +86,129 @@ class Review:
         names = (row.slide_id.casefold() for row in self.manifest.slides)
         return self.blind and any(word in name for name in names for word in words if len(word) > 2)
 
+    # What the page is given
+
     def page_settings(self) -> dict[str, Any]:
         """Return what the page needs to know before any slide."""
         return {
+            "format": FORMAT,
+            "model_key": self.manifest.model_key,
+            "topic": self.question.topic.model_dump(),
+            "shelf": digest(self.folder.resolve()),
             "reader": self.reader,
             "blind": self.blind,
             "question": self.question.wording,
             "answers": self.question.answers,
+            "outputs": self.question.output_names,
             "drawable": self.question.drawable,
             "map": self.manifest.drawing.map,
             "most_points": limits.OUTLINE_POINTS,
+            "most_crossings": bounds.OUTLINE_CROSSINGS,
         }
 
     def describe_prediction(self, row: Prediction) -> dict[str, Any]:
         """Return the part of a slide's row that a blind reader may not know."""
-        return {
-            "headline": self.question.headline(row),
-            "certainty": self.question.certainty(row),
-            "wrong": self.question.is_wrong(row),
-            "label": self.question.label(row),
+        question = self.question
+        described = {
+            "prediction": row.prediction,
+            "judged": question.judged(row),
+            "headline": question.headline(row),
+            "explanation": question.explanation(row),
+            "outputs": row.probabilities,
+            "certainty": question.certainty(row),
         }
+        labelled = {"label": question.label(row), "wrong": question.is_wrong(row)}
+        return described | labelled if row.label else described
 
     def worklist(self) -> list[dict[str, Any]]:
         """Return a row for each slide. Blind, they are shuffled, as ids often follow labels."""
         rows = []
-        for index, row in enumerate(self.manifest.slides):
+        for index in range(len(self.manifest.slides)):
             stamp, known = self._rows.get(index, (None, {}))
-            rows.append(known if stamp == self._stamp(row) else self.row(index))
+            rows.append(known if stamp == self._stamp(index) else self.row(index))
         if self.blind:
-            rows.sort(key=lambda row: self.codes[self.manifest.slides[row["index"]].slide_id])
+            rows.sort(key=lambda row: self.shuffled[self.manifest.slides[row["index"]].slide_id])
         return rows
 
     def row(self, index: int) -> dict[str, Any]:
         """Return a slide's row in the list, and remember it."""
-        self._rows[index] = self._stamp(self.manifest.slides[index]), self._row(index)
+        self._rows[index] = self._stamp(index), self._row(index)
         return self._rows[index][1]
 
-    def _stamp(self, row: Prediction) -> int:
+    def index_of(self, key: str, index: int) -> int:
+        """Return where a slide is now. A page may have been opened on earlier results."""
+        if index < len(self.manifest.slides):
+            result = SlideResult.read(self._folder(index))
+            if result and slide_key(result) == key:
+                return index
+        for row in self.worklist():
+            if row.get("key") == key:
+                return int(row["index"])
+        raise LookupError("These results no longer have this scan.")
+
+    def _folder(self, index: int) -> Path:
+        return self.folder / self.manifest.slides[index].slide_id
+
+    def _stamp(self, index: int) -> int:
         """Files are replaced by renaming, which changes their folder's time."""
         try:
-            return os.stat(os.path.join(self.folder, row.slide_id)).st_mtime_ns
+            return os.stat(self._folder(index)).st_mtime_ns
         except FileNotFoundError:
             return 0
 
     def _row(self, index: int) -> dict[str, Any]:
-        row = self.manifest.slides[index]
-        reading = read_reading(self.folder / row.slide_id, self.reader)
-        own = {
-            "index": index,
-            "slide_id": row.slide_id,
-            "failed": row.status == "failed",
-            "hidden": self._hides(reading),
-            "answer": reading.final,
-            "flagged": bool(reading.flagged and reading.flagged.value),
-            "time": (latest := reading.latest) and latest.timestamp(),
+        row, result = self.manifest.slides[index], SlideResult.read(self._folder(index))
+        shown_as = self._codes[row.slide_id] if self.hides_names else row.slide_id
+        own = {"index": index, "slide_id": shown_as, "hidden": self.blind}
+        if row.status == "failed" or not result:
+            return own | {"problem": "no prediction"}
+        own |= {"key": slide_key(result), "scan": Scan.of(result).model_dump()}
+        try:
+            reading = self._reading(index)
+        except InputError:
+            return own | {"problem": "damaged file of answers"}
+        own |= {
+            "problem": "" if self._is_there(row, result) else "file not found",
+            "latest": reading.latest and round(1000 * reading.latest.timestamp()),
         }
-        if own["hidden"]:
-            return own | ({"slide_id": self.codes[row.slide_id]} if self.hides_names else {})
-        marked = {key for key, each in reading.regions.items() if each.verdict}
-        drawn = DrawingRecord.read(self.folder / row.slide_id)
-        ids = {region.id for region in drawn.regions} if drawn else marked
-        name, probability = self.question.probability(row)
-        return {
-            **own,
+        if self._hides(reading):
+            return own | {"reading": reading.model_dump(exclude={"marks", "regions"})}
+        drawn = DrawingRecord.read(self._folder(index))
+        return own | {
             **self.describe_prediction(row),
-            "prediction": row.prediction,
-            "probability": probability,
-            "probability_of": name,
+            "slide_id": row.slide_id,
+            "hidden": False,
+            "reading": reading.model_dump(exclude=_IN_A_ROW),
             "warnings": [each.message for each in row.warnings],
-            "regions": len(ids),
-            "marked": len(ids & marked),
+            "regions": [region.id for region in drawn.regions] if drawn else [],
         }
+
+    def _near(self, row: Prediction) -> list[Path]:
+        return [self.folder, self.manifest.find_store(self.folder, row)]
+
+    def _is_there(self, row: Prediction, result: SlideResult) -> bool:
+        """Say quickly whether a slide's file may be found. Opening it checks its content too."""
+        if row.slide_id in self._moved or not result.path:
+            return row.slide_id in self._moved
+        if as_url(result.path) or os.path.exists(result.path):
+            return True
+        return any(any(possible_locations(Path(result.path), near)) for near in self._near(row))
 
     def _hides(self, reading: Reading) -> bool:
         return self.blind and reading.answer is None
 
     def _reading(self, index: int) -> Reading:
-        return read_reading(self.folder / self.manifest.slides[index].slide_id, self.reader)
+        return read_reading(self._folder(index), self.reader)
+
+    def _regions_of(self, slide_id: str) -> dict[str, Region]:
+        return present_regions(self.folder / slide_id, self.manifest.drawing)
 
     def slide(self, index: int) -> OpenResult:
         """Return a slide, reopened if it has been predicted again."""
         row = self.manifest.slides[index]
         if row.status == "failed":
             raise SlideError(f"It has no prediction: {row.warnings[0]}")
-        return self._opened(index, SlideResult.require(self.folder / row.slide_id).key)
+        return self._opened(index, SlideResult.require(self._folder(index)).key)
 
     def revealed(self, index: int) -> OpenResult:
         """Return a slide whose result this reader may see."""
@@ -169,18 +219,16 @@ class Review:
     def open(self, row: Prediction) -> OpenResult:
         """Open a predicted slide, which the caller closes."""
         folder = self.folder / row.slide_id
-        near = [self.folder, self.manifest.find_store(self.folder)]
-        result, slide = open_located(
-            SlideResult.require(folder), self._moved.get(row.slide_id), near
-        )
+        moved = self._moved.get(row.slide_id)
+        result, slide = open_located(SlideResult.require(folder), moved, self._near(row))
         if slide is None:
-            raise SlideError("The slide's file was not found. Give its folder with --slides.")
+            raise SlideError(_NOT_FOUND)
         return OpenResult(
             folder=folder,
             result=result,
             tiles=read_placed_tiles(folder, result, self.manifest.drawing),
             slide=slide,
-            name=self.manifest.drawing.show_class or result.explained_output,
+            name=shown_class(result, self.manifest.drawing),
         )
 
     def regions(self, index: int) -> dict[str, Region]:
@@ -190,73 +238,69 @@ class Review:
 
     def describe(self, index: int) -> dict[str, Any]:
         """Return all that the page needs to show a slide."""
-        opened, reading = self.slide(index), self._reading(index)
-        described = opened.describe_slide() | {
-            "first": reading.first and reading.first.value,
-            "answer": reading.final,
-            "note": reading.note.value if reading.note else "",
-            "flagged": bool(reading.flagged and reading.flagged.value),
-            "marks": {key: drawn.model_dump() for key, drawn in reading.drawn.items()},
-        }
-        if self._hides(reading):
-            return described | {"maps": [], "regions": [], "strips": []}
-        said = {k: v.model_dump(include={"verdict", "note"}) for k, v in reading.regions.items()}
-        regions = [
-            region.model_dump()
-            | {"earlier": key not in opened.regions, "verdict": None, "note": ""}
-            | said.get(key, {})
-            for key, region in self.regions(index).items()
-        ]
-        return described | opened.describe_result() | {"regions": regions}
+        opened, row, reading = self.slide(index), self.row(index), self._reading(index)
+        described = opened.describe_slide() | {"row": row, "hidden": row["hidden"]}
+        if row["hidden"]:
+            return described | {"reading": reading.model_dump(exclude={"regions"})}
+        return described | opened.describe_result() | {"reading": reading.model_dump()}
 
-    def mark(self, index: int, region_id: str, verdict: Any, note: Any) -> None:
-        """Save a region's verdict and note."""
-        region = self.regions(index)[region_id]
+    # What the reader says
 
-        def entries(before: Reading) -> Reading:
-            marked = Verdict(region=region, verdict=verdict, note=note, time=before.next_time())
-            return Reading(regions={region_id: marked})
+    def judge(self, index: int, region_id: str, said: Judgement) -> None:
+        """Save a region's verdict, its note, or both."""
+        region = said.region or self.regions(index)[region_id]
+        if region.id != region_id:
+            raise LookupError("no such region")
+        self._save(index, partial(said.entries, region=region), VERDICTS)
 
-        self._save(index, entries, VERDICTS)
+    def mark(self, index: int, region_id: str, verdict: VerdictName | None, note: str = "") -> None:
+        """Save a verdict together with its note."""
+        self.judge(index, region_id, Judgement(verdict=verdict, note=note))
 
     def change(self, index: int, change: Change) -> None:
-        """Save an answer, a note, a flag or a drawn mark."""
+        """Save an answer, a note, a flag or a drawn mark, or that the result was seen."""
         labels = {drawn.label for drawn in change.marks.values() if drawn}
         if change.answer not in (None, *self.question.answers):
             raise LookupError("no such answer")
         if not labels <= set(self.question.drawable):
             raise LookupError("no such class")
+        judged = change.of or self.question.judged(self.manifest.slides[index])
+        change = change.model_copy(update={"of": judged})
+        self._save(index, partial(change.entries, blind=self.blind), READINGS)
 
-        def entries(before: Reading) -> Reading:
-            time, given = before.next_time(), change.model_dump(exclude_unset=True)
-            marks = {key: {"value": x, "time": time} for key, x in given.pop("marks", {}).items()}
-            stamped = {name: {"value": value, "time": time} for name, value in given.items()}
-            if self._hides(before) and not change.answer:
-                stamped.pop("answer", None)
-            elif self._hides(before) and not before.regions:  # whoever judged regions has seen them
-                stamped["first"] = stamped["answer"]
-            return Reading.model_validate(stamped | {"marks": marks})
-
-        self._save(index, entries, READINGS)
-
-    def _save(
-        self, index: int, entries: Callable[[Reading], Reading], table: ReadingsTable
-    ) -> None:
-        opened = self.slide(index)
-        origin = opened.tiles.plane.origin(self.manifest.drawing)
+    def _save(self, index: int, entries: Callable[[Reading], Reading], table: str) -> None:
+        folder = self._folder(index)
+        own = {"reader": self.reader, "scan": Scan.of(SlideResult.require(folder))}
         with locked(self.folder):
-            before = self._reading(index)
-            write_reading(opened.folder, before, before.merged(entries(before)), origin)
-            table.update(self.folder, opened.result.slide_id)
+            news = entries(self._reading(index)).model_copy(update=own)
+            save_reading(folder, news)
+            if not news.latest:
+                return
+            try:
+                self.tables.update(table, folder.name)
+                if table == VERDICTS:
+                    self.tables.write_features(folder.name, slide_readings(folder, {}))
+            except (InputError, OSError) as error:
+                log.warning("The answer is saved, but a table of answers is out of date. %s", error)
 
-    def refuse_if_blind(self) -> None:
-        """Keep the files that hold every reader's verdicts from a blind one."""
+    # Downloads
+
+    def _refuse_if_blind(self) -> None:
         if self.blind:
             raise HiddenError("This review is blind, and that file has other readers' answers.")
 
-    def table(self, table: ReadingsTable) -> Path:
+    def table(self, table: str) -> Path:
         """Write one of the tables again, and return its path."""
-        self.refuse_if_blind()
+        self._refuse_if_blind()
         with locked(self.folder):
-            table.write(self.folder, all_readings(self.folder))
-        return self.folder / table.file
+            self.tables.write(table, all_readings(self.folder, {}))
+        return self.folder / table
+
+    def features(self, index: int) -> dict[str, Any]:
+        """Return every reader's verdicts and marks on a slide, as GeoJSON for QuPath."""
+        self._refuse_if_blind()
+        opened, readings = self.slide(index), slide_readings(self._folder(index), {})
+        origin = opened.tiles.plane.origin(self.manifest.drawing)
+        marks = (each for each in outlines_of(readings, opened.result) if each.source != "region")
+        features = [*verdict_features(readings, origin), *(each.feature(origin) for each in marks)]
+        return {"type": "FeatureCollection", "origin": origin, "features": features}

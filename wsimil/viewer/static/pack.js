@@ -1,5 +1,4 @@
-// Where the page gets its slides and saves its answers, in a pack. See also server.js.
-// A reading has the form of `Reading` in outputs/readings.py.
+// Where the page gets its slides, in a pack. See also server.js.
 const source = (() => {
   function bytesOf(text) {
     const letters = atob(text), bytes = new Uint8Array(letters.length);
@@ -10,102 +9,10 @@ const source = (() => {
   const unzip = (text) => new Response(new Blob([bytesOf(text)]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
   let packed = [];
 
-  // The reader, and their answers
-
-  const unstored = new Map(); // what the browser refused to keep can still be downloaded
-  const keyOf = (name) => `wsimil ${settings.model_key} ${settings.reader.toLowerCase()} ${name}`;
-
-  function recall(key, storage = "localStorage") {
-    try {
-      return unstored.get(key) ?? JSON.parse(window[storage].getItem(key));
-    } catch {
-      return null;
-    }
+  function rowOf({ prediction, ...row }) {
+    const hidden = settings.blind && !saving.hasAnswer(row);
+    return { ...row, hidden, ...(hidden ? {} : prediction) };
   }
-
-  function keep(key, value, storage = "localStorage") {
-    try {
-      window[storage].setItem(key, JSON.stringify(value));
-      unstored.delete(key);
-      return true;
-    } catch {
-      unstored.set(key, value);
-      return false;
-    }
-  }
-
-  // A computer may be shared, so each new tab asks.
-  async function askName() {
-    settings.reader = recall("wsimil reader", "sessionStorage");
-    while (!settings.reader) {
-      $("name").value = recall("wsimil reader") ?? "";
-      $("who").returnValue = "";
-      $("who").showModal();
-      await new Promise((resolve) => $("who").addEventListener("close", resolve, { once: true }));
-      if ($("who").returnValue) settings.reader = $("name").value.normalize().trim().replace(/\s+/g, " ");
-    }
-    for (const storage of ["localStorage", "sessionStorage"]) keep("wsimil reader", settings.reader, storage);
-    $("other-reader").hidden = false;
-    $("other-reader").onclick = () => {
-      keep("wsimil reader", null, "sessionStorage");
-      location.replace(location.pathname);
-    };
-  }
-
-  const readingOf = (row) => recall(keyOf(row.key)) ?? { regions: {}, marks: {} };
-  const isHidden = (reading) => settings.blind && !reading.answer;
-
-  function latestOf({ answer, note, flagged, regions, marks }) {
-    const entries = [answer, note, flagged, ...Object.values(regions), ...Object.values(marks)];
-    return Math.max(0, ...entries.filter(Boolean).map((entry) => Date.parse(entry.time)));
-  }
-
-  function rowOf({ key, slide_id, prediction }) {
-    const reading = readingOf({ key }), hidden = isHidden(reading);
-    const marked = Object.values(reading.regions).filter((each) => each.verdict).length;
-    const own = { answer: reading.answer?.value, flagged: reading.flagged?.value, time: latestOf(reading) };
-    return { key, slide_id, hidden, ...own, ...(hidden ? {} : { ...prediction, marked }) };
-  }
-
-  function save(row, edit) {
-    const reading = readingOf(row);
-    edit(reading, new Date(Math.max(Date.now(), latestOf(reading) + 1)).toISOString());
-    keep(keyOf(row.key), reading);
-    return rowOf(packed.find((each) => each.key === row.key));
-  }
-
-  function saveReading(row, { marks = {}, ...values }) {
-    return save(row, (reading, time) => {
-      const unseen = isHidden(reading) && !Object.keys(reading.regions).length;
-      if (unseen && values.answer) reading.first = { value: values.answer, time };
-      for (const [name, value] of Object.entries(values)) reading[name] = { value, time };
-      for (const [id, value] of Object.entries(marks)) reading.marks[id] = { value, time };
-    });
-  }
-
-  const sentKey = () => keyOf(`sent ${packed.length} ${packed[0].key} ${packed.at(-1).key}`);
-  const latestOfAll = () => Math.max(0, ...packed.map((row) => latestOf(readingOf(row))));
-  const allSent = () => latestOfAll() <= (recall(sentKey()) ?? 0);
-  const inDanger = () => packed.some((row) => unstored.has(keyOf(row.key))) && !allSent();
-
-  function savedText() {
-    if (allSent()) return latestOfAll() ? "Downloaded: send the file back" : "";
-    return inDanger() ? "This browser keeps nothing: press Save answers before you close it" : "Kept in this browser";
-  }
-
-  $("send").onclick = () => {
-    const all = packed.map((row) => [row.key, readingOf(row)]);
-    const readings = Object.fromEntries(all.filter(([, reading]) => latestOf(reading)));
-    const { model_key, reader } = settings;
-    const file = new Blob([JSON.stringify({ format: 1, model_key, reader, readings })], { type: "application/json" });
-    const name = `answers ${reader} ${new Date().toISOString().slice(0, 16)}`.replace(/[^\p{L}\p{N}]+/gu, "-");
-    make("a", "", { href: URL.createObjectURL(file), download: `${name}.json` }).click();
-    keep(sentKey(), latestOfAll());
-    $("saved").textContent = savedText();
-  };
-  addEventListener("beforeunload", (event) => { if (inDanger()) event.preventDefault(); });
-
-  // Slides and their pictures
 
   // The page runs while the rest of the file still loads. A slide's last line is a full stop.
   async function linesOf(row) {
@@ -119,7 +26,7 @@ const source = (() => {
 
   async function slide(row) {
     const [described, result, ...files] = await linesOf(row);
-    const found = await unzip(described), reading = readingOf(row), hidden = isHidden(reading);
+    const found = await unzip(described), { hidden } = row;
     // Where the sharp fields lie would give the model's regions away.
     const pictures = found.pictures
       .map((each, at) => ({ ...each, file: files[at] }))
@@ -128,18 +35,8 @@ const source = (() => {
     const { maps = [], regions = [], strips = [], rasters, subjects } = hidden ? {} : await unzip(result);
     const samples = pictures.filter((each) => each.kind === "sample");
     if (samples.length) strips.push({ title: "Fields across the tissue, at full resolution", tiles: samples });
-    const marks = Object.entries(reading.marks).filter(([, mark]) => mark.value);
-    const said = ({ verdict = null, note = "" } = {}) => ({ verdict, note });
-    return {
-      ...found, maps, strips, rasters, subjects,
-      pictures: pictures.sort((a, b) => b.downsample - a.downsample),
-      regions: regions.map((each) => ({ ...each, ...said(reading.regions[each.id]), packed: each })),
-      first: reading.first?.value,
-      answer: reading.answer?.value ?? null,
-      note: reading.note?.value ?? "",
-      flagged: reading.flagged?.value ?? false,
-      marks: Object.fromEntries(marks.map(([id, mark]) => [id, mark.value])),
-    };
+    pictures.sort((a, b) => b.downsample - a.downsample);
+    return { ...found, hidden, maps, regions, strips, rasters, subjects, pictures };
   }
 
   // Return a canvas of the square at (x, y) that is `span` level-0 pixels wide.
@@ -166,7 +63,7 @@ const source = (() => {
       return paint(wholeIsEnough ? pictures.slice(0, 1) : pictures, x * span, y * span, span, smooth);
     },
   });
-  const layer = (slide, pictures, smooth) => new Pictures({ ...ZOOMS, bounds: boundsOf(slide.bounds), pictures, smooth });
+  const layer = (slide, pictures, smooth) => new Pictures({ ...ZOOMS, bounds: boundsOf(slide.bounds), pictures, smooth, className: smooth ? "tissue" : "" });
   const stepsOf = (raster) => (raster.bytes ??= bytesOf(raster.steps));
   const holds = ([left, top, width, height], x, y) => x >= left && y >= top && x < left + width && y < top + height;
 
@@ -188,19 +85,17 @@ const source = (() => {
   }
 
   return {
+    slide, heat, values,
+    identify: reader.identify,
     async rows() {
       packed = await unzip(settings.rows);
-      if (!settings.reader) await askName();
-      $("saved").textContent = savedText();
       return packed.map(rowOf);
     },
-    slide, heat, values, saveReading, savedText,
+    row: (key) => rowOf(packed.find((each) => each.key === key)),
+    reconnect: async () => {},
     valuePrefix: "≈ ", // a value is one of 255 steps
     tissue: (row, slide) => layer(slide, slide.pictures, true),
     tile: (row, slide, { box: [x, y, edge] }) => paint(slide.pictures, x, y, edge, true),
     downsampleAt: (slide, x, y) => (slide.pictures.findLast((each) => holds(each.box, x, y)) ?? slide.pictures[0]).downsample,
-    saveRegion: (row, region, said) => save(row, (reading, time) => {
-      reading.regions[region.id] = { region: region.packed, ...said, time };
-    }),
   };
 })();

@@ -1,4 +1,4 @@
-// The slide, with its map, regions and marks, and the overview in its corner.
+// The slide, with its regions and marks, and the overview in its corner.
 // Zoom 0 shows one level-0 pixel on a pixel of the screen.
 const stage = (() => {
   const crs = { ...L.CRS.Simple, transformation: new L.Transformation(1, 0, 1, 0) };
@@ -9,8 +9,8 @@ const stage = (() => {
   const [layers, marks] = [L.layerGroup().addTo(map), L.layerGroup().addTo(map)];
   const small = L.layerGroup().addTo(overview);
   const inView = L.rectangle([[0, 0], [0, 0]], { color: "#d55e00", weight: 2, fill: false, interactive: false }).addTo(overview);
-  const MARK = { color: "#00a0e0", weight: 3, fill: false, interactive: false };
-  let heat = null, hidden = false, whole = true;
+  const outlines = new Map();
+  let whole = true, shownMarks = "";
 
   const ScaleBar = L.Control.Scale.extend({
     _update() {
@@ -49,82 +49,76 @@ const stage = (() => {
     if (wasWhole) fit();
   }
 
-  function hide(wanted) {
-    hidden = wanted && Boolean(heat);
-    heat?.setOpacity(hidden ? 0 : $("opacity").value);
-    $("map-hidden").hidden = !hidden;
-    $("hide").ariaPressed = hidden;
+  // A square that fails to load would look like glass, or like tissue that the model finds harmless.
+  function add(layer, group = layers) {
+    return layer.addTo(group).on("tileerror", () => {
+      if (!$("gaps").hidden || !group.hasLayer(layer)) return;
+      $("gaps").hidden = false;
+      source.reconnect();
+    });
   }
 
-  function showMap(kind) {
-    if (heat) layers.removeLayer(heat);
-    heat = source.heat(now.row, now.slide, kind).setZIndex(2).addTo(layers);
-    hide(false);
+  function redraw() {
+    $("gaps").hidden = true;
+    for (const group of [layers, small]) {
+      for (const layer of group.getLayers().filter((each) => each instanceof L.GridLayer)) group.removeLayer(layer).addLayer(layer);
+    }
   }
 
   function clear() {
     for (const group of [layers, marks, small]) group.clearLayers();
-    heat = null;
-    hide(false);
-    $("values").hidden = true;
+    outlines.clear();
+    shownMarks = "";
+    $("gaps").hidden = true;
     $("magnification").textContent = "";
   }
 
-  function topLeft(outline) {
-    const corners = outline.getLayers()[0].getLatLngs().flat(2);
-    return corners.reduce((best, corner) => (corner.lat + corner.lng < best.lat + best.lng ? corner : best));
-  }
+  const topLeft = (corners) => corners.reduce((best, corner) => (corner.lat + corner.lng < best.lat + best.lng ? corner : best));
+  const tag = (place, text, className) => L.tooltip({ permanent: true, direction: "left", className }).setLatLng(place).setContent(make("span", text));
 
   function show({ keepView }) {
     const { row, slide } = now;
     clear();
     if (!keepView) fit();
     overview.fitBounds(boundsOf(slide.bounds), { animate: false });
-    source.tissue(row, slide).addTo(layers);
-    source.tissue(row, slide).addTo(small);
-    for (const each of slide.regions) {
-      const style = { color: "#1c2430", weight: 2, fillOpacity: 0, dashArray: each.earlier ? "6" : null };
-      each.outline = L.geoJSON(each.geometry, { style }).on("click", () => panel.choose(each)).addTo(layers);
-      L.tooltip({ permanent: true, direction: "left", className: "rank" })
-        .setLatLng(topLeft(each.outline)).setContent(make("span", each.rank)).addTo(layers);
+    for (const group of [layers, small]) add(source.tissue(row, slide), group);
+    for (const each of [...slide.regions, ...slide.earlier]) {
+      const style = { color: "#1c2430", weight: 2, fillOpacity: 0, dashArray: slide.earlier.includes(each) ? "6" : null };
+      const outline = L.geoJSON(each.geometry, { style }).on("click", () => act("choose", each.id)).addTo(layers);
+      tag(topLeft(outline.getLayers()[0].getLatLngs().flat(2)), each.rank, "rank").addTo(layers);
+      outlines.set(each.id, outline);
     }
     followView();
   }
 
-  function showMarks() {
+  const styleOf = (label) => ({ color: label === "artefact" ? "#d55e00" : "#00a0e0", weight: 3, fill: false, interactive: false });
+  const cornersOf = (mark) => mark.points.map(([x, y]) => L.latLng(y, x));
+
+  function showAnswers(drawn) {
+    outlines.forEach((outline, id) => outline.setStyle({ weight: id === now.region?.id ? 4 : 2 }));
+    if (shownMarks === (shownMarks = drawn.map(([id]) => id).join())) return;
     marks.clearLayers();
-    for (const { points } of Object.values(now.slide?.marks ?? {})) {
-      const corners = points.map(([x, y]) => [y, x]);
-      (points.length > 1 ? L.polygon(corners, MARK) : L.circleMarker(corners[0], { ...MARK, radius: 9 })).addTo(marks);
+    for (const [, { value: mark }] of drawn) {
+      const corners = cornersOf(mark), style = styleOf(mark.label);
+      (corners.length > 1 ? L.polygon(corners, style) : L.circleMarker(corners[0], { ...style, radius: 9 })).addTo(marks);
+      tag(topLeft(corners), mark.label, "mark-name").addTo(marks);
     }
   }
 
-  let pointer = null, asking = false;
-  async function readValues(at) {
-    pointer = at;
-    const { row, slide } = now;
-    if (asking || !pointer || !slide?.maps.length) return;
-    const [x, y] = [Math.floor(pointer.lng), Math.floor(pointer.lat)];
-    [asking, pointer] = [true, null];
-    const values = Object.entries(Math.min(x, y) < 0 ? {} : await source.values(row, slide, x, y).catch(() => ({})));
-    asking = false;
-    if (slide !== now.slide) return;
-    $("values").replaceChildren(...values.flatMap(([name, value]) => [make("dt", name), make("dd", source.valuePrefix + figure(value))]));
-    $("values").hidden = !values.length || pen.isDown();
-    readValues(pointer);
-  }
-
-  map.on("mousemove click", ({ latlng }) => readValues(latlng));
   map.on("move", followView);
-  map.on("movestart", () => { whole = false; $("values").hidden = true; });
+  map.on("zoom", () => $("map").classList.toggle("between-levels", !Number.isInteger(map.getZoom())));
+  map.on("movestart", () => { whole = false; });
   overview.on("click", ({ latlng }) => map.panTo(latlng, { animate: false }));
   new ResizeObserver(resize).observe($("map"));
   matchMedia("print").addEventListener("change", resize);
 
+  const goTo = (bounds) => map.fitBounds(bounds.pad(0.3), { maxZoom: 0, animate: false });
   return {
-    map, MARK, fit, clear, show, showMap, showMarks, hide,
-    toggle: () => hide(!hidden),
-    goTo: (bounds) => map.fitBounds(bounds.pad(0.3), { maxZoom: 0, animate: false }),
-    valuesAtCentre: () => readValues(map.getCenter()),
+    map, fit, clear, show, showAnswers, styleOf, add, redraw, goTo,
+    remove: (layer) => layers.removeLayer(layer),
+    goToRegion: (region) => goTo(outlines.get(region.id).getBounds()),
+    goToMark: (mark) => goTo(L.latLngBounds(cornersOf(mark))),
+    pan: ([x, y]) => map.panBy([x, y], { animate: false }),
+    zoom: (by) => map.setZoom(map.getZoom() + by, { animate: false }),
   };
 })();

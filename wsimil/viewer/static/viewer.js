@@ -1,78 +1,150 @@
-// Opening slides, and the keyboard.
-let opening = 0;
+// Opening slides, and keeping the page true to the answers.
+const SLOW_OPENING_MS = 4000, REOPEN_MS = 2000;
+let openings = 0, revealing = false;
 
-// The open slide is fetched again after an undo, or a blind answer, and then stays in place.
-async function openSlide(row) {
-  const before = now.row, again = row === before && Boolean(now.slide), mine = ++opening;
-  const regionId = again && now.region?.id;
-  if (!again) {
-    Object.assign(now, { row, slide: null, region: null });
-    pen.use(null);
-    stage.clear();
-    panel.show();
-    showError("");
-    for (const each of [before, row]) worklist.update(each);
-    worklist.reveal();
-    document.querySelector("aside").scrollTop = 0;
-  }
-  let slide, edits;
-  do { // what the reader did meanwhile must not vanish from the screen
-    edits = saving.count();
-    await saving.flush();
-    slide = await source.slide(row).catch((error) => { if (mine === opening) showError(error.message); });
-  } while (slide && mine === opening && edits !== saving.count());
-  if (!slide || mine !== opening) return;
-  Object.assign(now, { slide, region: slide.regions.find((each) => each.id === regionId) ?? null });
-  stage.show({ keepView: again });
-  panel.show();
+function showProblem(message) {
+  $("problem").hidden = !message;
+  $("problem").firstElementChild.textContent = message;
 }
 
-function rowSaved(row, saved) {
-  const revealed = row.hidden && !saved.hidden;
-  worklist.update(Object.assign(row, saved));
-  if (revealed && row === now.row) openSlide(row);
+function showStatus() {
+  const { text, warning = "" } = saving.status();
+  $("saved").textContent = pen.hasCorners() && !warning ? "Outline not finished" : text;
+  $("saved").classList.toggle("warning", Boolean(warning));
+  $("unsaved").hidden = !warning;
+  $("unsaved").firstElementChild.textContent = warning;
+  $("undo").disabled = !(now.doing === "drawing" ? pen.hasCorners() : answers.canUndo());
+}
+
+// Called after every entry, whether from this tab or another.
+function answersChanged(key) {
+  if (now.doing === "starting") return;
+  const row = worklist.rowOf(key);
+  if (row) {
+    saving.changed(key);
+    showAnswersOf(row);
+  }
+  showStatus();
+}
+
+// Called with what the source now says of a slide. A late reply must not hide a result again.
+function rowChanged({ reading, ...fresh }) {
+  const row = worklist.rowOf(fresh.key);
+  if (!row) return;
+  answers.learnReading(row, reading);
+  if (row.hidden || !fresh.hidden) Object.assign(row, fresh, now.doing === "failed" && row === now.row && { problem: row.problem });
+  showAnswersOf(row);
+}
+
+function showAnswersOf(row) {
+  worklist.update(row);
+  if (row !== now.row) return;
+  panel.showAnswers();
+  if (now.slide?.hidden && !revealing && saving.hasAnswer(row)) {
+    revealing = true;
+    load();
+  }
+}
+
+// Fetch the open slide. One that is on the screen already, without its result, stays in place.
+async function load() {
+  const { row } = now, mine = ++openings;
+  const slow = setTimeout(() => { if (mine === openings) showProblem("The slide is slow to open. The viewer may be busy, or out of reach."); }, SLOW_OPENING_MS);
+  let found;
+  try {
+    found = await source.slide(row);
+  } catch (error) {
+    if (mine === openings) failed(error, mine);
+    return;
+  } finally {
+    clearTimeout(slow);
+  }
+  if (mine !== openings) return;
+  const keepView = Boolean(now.slide), slide = { maps: [], regions: [], strips: [], ...found, earlier: [] };
+  if (!keepView) now.doing = "browsing";
+  rowChanged({ key: row.key, hidden: slide.hidden, ...found.row, reading: found.reading, problem: "" });
+  if (!slide.hidden) {
+    row.regions = slide.regions.map((each) => each.id);
+    const judged = new Map(["verdict", "note"].flatMap((kind) => answers.listed(row, kind)));
+    slide.earlier = [...judged].filter(([id]) => !row.regions.includes(id)).map(([, entry]) => entry.region);
+  }
+  now.slide = slide;
+  showProblem("");
+  stage.show({ keepView });
+  overlay.show();
+  panel.show();
+  showAnswersOf(row);
+}
+
+function failed(error, opening) {
+  const { row } = now;
+  if (!now.slide) now.doing = "failed";
+  if (!now.slide && !error.passing) row.problem ||= "cannot be opened";
+  worklist.update(row);
+  showProblem(error.message);
+  if (error.passing) setTimeout(() => { if (opening === openings) load(); }, REOPEN_MS);
+}
+
+function openSlide(row) {
+  const before = now.row;
+  Object.assign(now, { doing: "loading", row, slide: null, region: null });
+  revealing = false;
+  if (row !== before) document.activeElement.closest("textarea")?.blur();
+  stage.clear();
+  overlay.show();
+  panel.show();
+  showProblem("");
+  for (const each of [before, row]) worklist.update(each);
+  worklist.reveal();
+  document.querySelector("aside").scrollTop = 0;
+  answers.see(row);
+  showStatus();
+  load();
+}
+
+function go(row) {
+  worklist.drawer(false);
+  if (!row || (row === now.row && now.doing !== "failed")) return;
+  if (location.hash !== `#${row.place}`) history.pushState(null, "", `#${row.place}`);
+  openSlide(row);
 }
 
 function undo() {
-  const row = saving.undo();
-  if (row) row === now.row ? openSlide(row) : worklist.go(row);
+  if (!answers.canUndo()) return say("There is nothing to undo.");
+  const { row, field, undone } = answers.undo();
+  const what = { answer: "answer", flagged: "flag" }[field] ?? answers.partsOf(field)[0];
+  if (!undone) say(`The ${what} on ${row.slide_id} was changed elsewhere since, and stays.`);
+  else say(`Undone: the last change to ${field.includes(" ") ? "a" : "the"} ${what} on ${row.slide_id}.`);
+  if (undone && row !== now.row) go(row);
 }
 
-const pan = (x, y) => ({ shiftKey }) => stage.map.panBy([x, y].map((way) => way * (shiftKey ? 8 : 60)), { animate: false });
-const zoom = (by) => () => stage.map.setZoom(stage.map.getZoom() + by, { animate: false });
-const keys = {
-  ...Object.fromEntries(settings.answers.slice(0, 9).map((value, at) => [at + 1, () => panel.answer(value)])),
-  c: () => $("slide-note").focus(), g: panel.flag, u: undo,
-  j: () => worklist.step(1), k: () => worklist.step(-1), l: worklist.nextOpen,
-  n: () => panel.stepRegion(1), p: () => panel.stepRegion(-1), s: panel.nextTile,
-  r: () => panel.judge("right"), w: () => panel.judge("wrong"), a: () => panel.judge("artefact"),
-  t: () => pen.use("point"), d: () => pen.use("outline"),
-  m: panel.nextMap, h: stage.toggle, v: stage.valuesAtCentre, f: stage.fit,
-  arrowleft: pan(-1, 0), arrowright: pan(1, 0), arrowup: pan(0, -1), arrowdown: pan(0, 1),
-  "+": zoom(1), "=": zoom(1), "-": zoom(-1),
-};
+async function tryAgain() {
+  await source.reconnect();
+  saving.flush();
+  if (!$("gaps").hidden) stage.redraw();
+  if (!$("problem").hidden) load();
+}
 
-addEventListener("keydown", (event) => {
-  const { target } = event, command = event.ctrlKey || event.metaKey;
-  const key = command && event.key === "z" ? "u" : command || event.altKey ? "" : event.key.toLowerCase();
-  if (key === "escape") target.blur();
-  if (!now.row || target.matches("textarea, input:not([type=range])")) return;
-  if (key.startsWith("arrow") && target.matches("select, input")) return;
-  const act = (pen.isDown() && pen.keys[key]) || keys[key];
-  if (act) {
-    event.preventDefault();
-    act(event);
-  }
-});
+const rowInAddress = () => (location.hash ? worklist.at(Number(location.hash.slice(1))) : null);
 
-$("previous").onclick = keys.k;
-$("next").onclick = keys.j;
-$("next-open").onclick = keys.l;
-$("undo").onclick = undo;
-$("hide").onclick = $("map-hidden").onclick = stage.toggle;
-$("opacity").oninput = () => stage.hide(false);
-
-source.rows().then((rows) => {
+async function start() {
+  await source.identify();
   $("reader").textContent = [settings.reader && `Reader: ${settings.reader}`, settings.blind && "Blind"].filter(Boolean).join(" · ");
+  // The log is read first, so that an entry which another tab is saving is in it or in the rows.
+  log.open((entry) => {
+    answers.learn(entry);
+    answersChanged(entry.slide);
+  });
+  let rows;
+  while (!rows) {
+    rows = await source.rows().catch((error) => {
+      showProblem(error.message);
+      return new Promise((resolve) => setTimeout(resolve, REOPEN_MS));
+    });
+  }
   worklist.start(rows);
-}, (error) => showError(error.message));
+  const row = rowInAddress() ?? worklist.whereTheyStopped();
+  history.replaceState(null, "", `#${row.place}`);
+  openSlide(row);
+  saving.start();
+}

@@ -1,0 +1,1 @@
+from tests.reviewing import _offset, offset, released, sample  # noqa: F401
