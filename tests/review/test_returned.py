@@ -14,6 +14,7 @@ from tests.reviewing import FORMATS, SQUARE, at, judged, returned, rewrite, rewr
 from wsimil import InputError
 from wsimil.outputs.results import ResultsManifest, SlideResult
 from wsimil.review.following import follow_scans
+from wsimil.review.returned import folder_key
 from wsimil.review.stored import read_reading
 from wsimil.store.store import Store
 from wsimil.viewer.review import Change, Review
@@ -143,6 +144,14 @@ def test_answers_follow_a_scan_to_its_new_name(released):
     ]
 
 
+def test_a_users_copy_of_a_slides_folder_is_left_alone(released):
+    follow_scans(released)
+    copy = shutil.copytree(released / "s01", released / "s01 backup")
+    before = {file: file.read_bytes() for file in copy.iterdir()}
+    assert [row["slide_id"] for row in wsimil.verdicts(released).rows] == ["s01"]
+    assert {file: file.read_bytes() for file in copy.iterdir()} == before
+
+
 def test_answers_follow_two_scans_whose_names_were_swapped(released, tmp_path):
     late = returned(tmp_path / "late.json", released, "Bo", {"s01": ANSWERED})
     Review(released, {}, reader="Reader A").change(2, Change(answer="normal"))
@@ -198,6 +207,9 @@ def test_answers_on_one_biomarker_are_not_taken_for_another(released, client, tm
     for file in (new, old):
         with pytest.raises(InputError, match=r"another question.*\(marker: normal, tumor\)"):
             wsimil.verdicts(out / "marker", file)
+    # The same folder, after training on a column of corrected labels.
+    new.write_text(json.dumps(json.loads(new.read_text()) | {"origin": folder_key(out / "marker")}))
+    assert wsimil.verdicts(out / "marker", new).rows[0]["answer"] == "tumor"
 
 
 @pytest.mark.parametrize("kind", ["slides", "entries", "corners"])

@@ -16,6 +16,7 @@ from wsimil.outputs.results import SlideResult
 from wsimil.review.stored import read_reading
 from wsimil.settings import Annotating
 from wsimil.slides.annotations import drawn_area
+from wsimil.viewer.review import Review
 from wsimil.warning import WarningKind, warning
 
 MARKUP = "=<img src=x onerror=alert(1)></script>"
@@ -59,6 +60,9 @@ def test_an_outline_around_what_is_seen_arrives_on_its_pixels_despite_bounds(sta
         assert area.bounds == pytest.approx(SQUARE, abs=4)
     (feature,) = json.loads((offset / "tumor_7/verdicts.geojson").read_text())["features"]
     assert np.min(feature["geometry"]["coordinates"][0], 0).tolist() == [2560, 1536]
+    downloaded = Review(offset, {}).features(0)["features"]
+    assert (downloaded[0]["geometry"]["type"], len(downloaded)) == ("Polygon", 3)
+    assert np.min(downloaded[0]["geometry"]["coordinates"][0], 0).tolist() == [2560, 1536]
 
 
 def test_a_review_by_keyboard_can_be_undone_resumed_and_finished(start, page, sample):

@@ -12,6 +12,7 @@ from wsimil.review.released import record_released_keys
 from wsimil.review.scans import Scan, Slides
 from wsimil.review.stored import (
     OTHER_SCANS,
+    is_copy,
     locked,
     move_reading,
     reviewed_folders,
@@ -36,9 +37,7 @@ def follow_scans(results: Path) -> None:
     with locked(results):
         slides = Slides(results, manifest)
         record_released_keys(results, manifest, slides)
-        displaced = {
-            folder.name for folder in reviewed_folders(results) if _set_aside(folder, slides)
-        }
+        displaced = {each.name for each in reviewed_folders(results) if _set_aside(each, slides)}
         if gone := sorted(displaced & _bring_back(results, slides)):
             what = "Slides that are another scan than the one that was read"
             log.warning("%s Those answers are kept in <id>/%s.", counted(what, gone), OTHER_SCANS)
@@ -66,6 +65,8 @@ def _bring_back(results: Path, slides: Slides) -> set[str]:
     """Move readings to the slides that have their scans. Returns the slides where some are left."""
     left = set()
     for aside in sorted(results.glob(f"*/{OTHER_SCANS}/*/")):
+        if is_copy(aside.parents[1]):
+            continue
         slide_id = aside.parents[1].name
         for reading in list(stored_readings(aside, {})):
             if not (home := slides.with_scan(reading.scan, slide_id)):

@@ -12,7 +12,7 @@ from wsimil.review.names import reader_name
 from wsimil.review.question import Question
 from wsimil.review.readings import UNDECIDED, Reading
 from wsimil.review.released import ReleasedKeys
-from wsimil.review.returned import ReturnedFile
+from wsimil.review.returned import ReturnedFile, folder_key
 from wsimil.review.scans import Scan, Slides
 from wsimil.review.stored import known_spelling, save_reading
 
@@ -90,8 +90,11 @@ class _Intake:
     def _is_on_another_topic(self, file: ReturnedFile) -> bool:
         if file.model_key == self.question.manifest.model_key:
             return False
-        if file.topic:
-            return file.topic.differs_from(self.question.topic)
+        if topic := file.topic:
+            # A corrected label may be in another column. The folder's stored answers stay, too.
+            if file.origin == folder_key(self.results):
+                topic = topic.model_copy(update={"column": None})
+            return topic.differs_from(self.question.topic)
         # Format 1 does not say. Its own results may lie beside these, as those of biomarkers do.
         for other in self.results.parent.glob(f"*/{ResultsManifest.FILE}"):
             with suppress(InputError, OSError):

@@ -20,6 +20,7 @@ from wsimil.store.store import Store
 
 _RECORD = ".released-keys.json"
 _LAST_RESULTS_FORMAT = 2
+_USUAL_FOLDS = tuple(map(str, range(11)))
 _Keys = dict[str, tuple[str, Scan]]
 """The slide and the scan that each key stood for."""
 
@@ -77,7 +78,7 @@ class ReleasedKeys:
                 continue
             for with_exclusions in (False, True):
                 inputs = [_inputs(s, self._bags[s], with_exclusions) for s in pooled]
-                for fold in {None, result.fold, *self._manifest.fold_thresholds}:
+                for fold in {None, result.fold, *self._manifest.fold_thresholds, *_USUAL_FOLDS}:
                     yield digest(1, model_key, fold, inputs)
 
 

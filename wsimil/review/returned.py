@@ -8,13 +8,18 @@ from pydantic import Field, ValidationError, model_validator
 
 from wsimil import limits
 from wsimil.errors import InputError
-from wsimil.files import Record
+from wsimil.files import Record, digest
 from wsimil.review import bounds
 from wsimil.review.question import Topic
 from wsimil.review.readings import Reading, check_region
 
 FORMAT = 2
 _REMEDY = "Ask for the file that the pack's button 'Save answers' downloads."
+
+
+def folder_key(results: Path) -> str:
+    """Return what stands for a results folder, without giving its path away."""
+    return digest(results.resolve())
 
 
 class ReturnedFile(Record):
@@ -24,6 +29,8 @@ class ReturnedFile(Record):
     model_key: str
     topic: Topic | None = None
     """Format 1 has none."""
+    origin: str | None = None
+    """The `folder_key` of the results that it was packed from."""
     reader: str = Field(max_length=limits.READER_CHARACTERS)
     readings: dict[str, Reading]
 

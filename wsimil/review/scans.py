@@ -50,8 +50,8 @@ class Slides:
     """The slides that have a result in a folder, whether or not the latest run listed them."""
 
     def __init__(self, folder: Path, manifest: ResultsManifest) -> None:
-        found = (SlideResult.read(file.parent) for file in sorted(folder.glob("*/slide.json")))
-        self.results = {result.slide_id: result for result in found if result}
+        found = {f.parent.name: SlideResult.read(f.parent) for f in folder.glob("*/slide.json")}
+        self.results = {name: r for name, r in found.items() if r and r.slide_id == name}
         self._predicted = {row.slide_id for row in manifest.predicted} & self.results.keys()
         self._rows = {row.slide_id for row in manifest.slides}
         self._by_key, self._by_content = {}, {}

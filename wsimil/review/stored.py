@@ -95,7 +95,13 @@ def slide_readings(folder: Path, damaged: Damaged) -> list[Reading]:
 def reviewed_folders(results: Path) -> list[Path]:
     """Return the folders with readings, also of slides that the latest prediction did not list."""
     files = (*results.glob(f"*/{_UNNAMED_VERDICTS}"), *results.glob(f"*/{_READINGS}"))
-    return sorted({file.parent for file in files})
+    return sorted(each for each in {file.parent for file in files} if not is_copy(each))
+
+
+def is_copy(folder: Path) -> bool:
+    """Say whether a folder is somebody's copy of a slide's, and so not to be touched."""
+    result = SlideResult.read(folder)
+    return bool(result and result.slide_id != folder.name)
 
 
 def all_readings(results: Path, damaged: Damaged) -> dict[str, list[Reading]]:

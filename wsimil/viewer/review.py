@@ -22,7 +22,7 @@ from wsimil.review.names import reader_key
 from wsimil.review.outlines import outlines_of
 from wsimil.review.question import Question
 from wsimil.review.readings import Reading, VerdictName
-from wsimil.review.returned import FORMAT
+from wsimil.review.returned import FORMAT, folder_key
 from wsimil.review.scans import Scan, slide_key
 from wsimil.review.stored import (
     all_readings,
@@ -94,7 +94,8 @@ class Review:
             "format": FORMAT,
             "model_key": self.manifest.model_key,
             "topic": self.question.topic.model_dump(),
-            "shelf": digest(self.folder.resolve()),
+            "origin": folder_key(self.folder),
+            "shelf": folder_key(self.folder),
             "reader": self.reader,
             "blind": self.blind,
             "question": self.question.wording,

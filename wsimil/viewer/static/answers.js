@@ -92,8 +92,8 @@ const answers = (() => {
         Object.assign(reading.regions[id], kind === "note" ? { note: value, note_time: time } : { verdict: value, time });
       }
     }
-    const { format, model_key, topic, reader, pack = "viewer" } = settings;
-    const file = new Blob([JSON.stringify({ format, model_key, topic, reader, readings })], { type: "application/json" });
+    const { format, model_key, topic, origin, reader, pack = "viewer" } = settings;
+    const file = new Blob([JSON.stringify({ format, model_key, topic, origin, reader, readings })], { type: "application/json" });
     const short = (text) => [...text].slice(0, 24).join("");
     const name = ["answers", short(topic.column ?? topic.task), pack, short(reader), new Date().toISOString().slice(0, 19)];
     make("a", "", { href: URL.createObjectURL(file), download: `${name.join(" ").replace(/[^\p{L}\p{N}]+/gu, "-")}.json` }).click();
