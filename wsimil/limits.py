@@ -33,9 +33,15 @@ CONFIG_DEPTH = 8
 PACK_BYTES = 10**9
 RETURNED_BYTES = 100 * 2**20
 """Of a file of answers to a pack."""
+RETURNED_SLIDES = 10_000
+RETURNED_ENTRIES = 200_000
+"""JSON objects in that file: one for each answer, note and mark, and three for a verdict."""
+RETURNED_POINTS = 1_000_000
 NOTE_CHARACTERS = 10_000
 READER_CHARACTERS = 100
 OUTLINE_POINTS = 5000
+OUTLINE_CROSSINGS = 2000
+"""How often a drawn outline may cross itself."""
 NAME_BYTES = 200
 """Of a slide id or an encoder's name, in UTF-8."""
 CATEGORIES = 200

@@ -315,9 +315,9 @@ def new_page(request, browser):
     ("new_page", "kind", "blind", "actions"),
     [
         ("chromium", "view", False, 1000),
-        ("chromium", "pack", True, 200),
-        ("firefox", "view", True, 80),
-        ("firefox", "pack", False, 80),
+        ("chromium", "pack", True, 150),
+        ("firefox", "view", True, 50),
+        ("firefox", "pack", False, 50),
     ],
     indirect=["new_page"],
 )

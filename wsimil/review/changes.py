@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, Field
 
+from wsimil import limits
 from wsimil.files import Record
 from wsimil.outputs.regions import Region
-from wsimil.review import bounds
 from wsimil.review.readings import (
     NEVER,
     Drawn,
@@ -22,7 +22,7 @@ from wsimil.review.readings import (
 
 def _untangled(drawn: Drawn) -> Drawn:
     if drawn.is_tangled:
-        raise ValueError(f"an outline may cross itself {bounds.OUTLINE_CROSSINGS} times at most")
+        raise ValueError(f"an outline may cross itself {limits.OUTLINE_CROSSINGS} times at most")
     return drawn
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from wsimil import limits
 from wsimil.errors import InputError, counted
 from wsimil.outputs.results import ResultsManifest
-from wsimil.review import bounds
 from wsimil.review.names import reader_name
 from wsimil.review.question import Question
 from wsimil.review.readings import UNDECIDED, Reading
@@ -134,7 +134,7 @@ class _Intake:
             for key, slide_id in homes.items()
             if any(each.is_tangled for each in file.readings[key].drawn.values())
         ]:
-            what = f"Slides whose outline crosses itself over {bounds.OUTLINE_CROSSINGS:,} times"
+            what = f"Slides whose outline crosses itself over {limits.OUTLINE_CROSSINGS:,} times"
             sentences.append(f"{counted(what, tangled)} Ask for it to be drawn again.")
         return sentences
 

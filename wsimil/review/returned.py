@@ -9,7 +9,6 @@ from pydantic import Field, ValidationError, model_validator
 from wsimil import limits
 from wsimil.errors import InputError
 from wsimil.files import Record, digest
-from wsimil.review import bounds
 from wsimil.review.question import Topic
 from wsimil.review.readings import Reading, check_region
 
@@ -50,8 +49,8 @@ class ReturnedFile(Record):
             stored = json.loads(_within_limits(path))
             if stored["format"] > FORMAT:
                 raise InputError(f"{path} comes from a newer wsimil's pack. Upgrade wsimil.")
-            if len(stored["readings"]) > bounds.RETURNED_SLIDES:
-                raise InputError(f"{path} has over {bounds.RETURNED_SLIDES:,} slides. {_REMEDY}")
+            if len(stored["readings"]) > limits.RETURNED_SLIDES:
+                raise InputError(f"{path} has over {limits.RETURNED_SLIDES:,} slides. {_REMEDY}")
             return cls.model_validate(stored)
         except OSError as error:
             raise InputError(f"{path} cannot be read: {error.strerror}. Check its path.") from None
@@ -68,8 +67,8 @@ def _within_limits(path: Path) -> bytes:
     if path.stat().st_size > limits.RETURNED_BYTES:
         raise InputError(f"{path} is over {limits.RETURNED_BYTES >> 20} MB. {_REMEDY}")
     text = path.read_bytes()
-    if text.count(b"{") > bounds.RETURNED_ENTRIES:
-        raise InputError(f"{path} has over {bounds.RETURNED_ENTRIES:,} entries. {_REMEDY}")
-    if max(text.count(b"["), text.count(b",") // 2) > bounds.RETURNED_POINTS:
-        raise InputError(f"{path} has over {bounds.RETURNED_POINTS:,} corners. {_REMEDY}")
+    if text.count(b"{") > limits.RETURNED_ENTRIES:
+        raise InputError(f"{path} has over {limits.RETURNED_ENTRIES:,} entries. {_REMEDY}")
+    if max(text.count(b"["), text.count(b",") // 2) > limits.RETURNED_POINTS:
+        raise InputError(f"{path} has over {limits.RETURNED_POINTS:,} corners. {_REMEDY}")
     return text

@@ -6,7 +6,7 @@ import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from wsimil.review import bounds
+from wsimil import limits
 
 Points = Sequence[tuple[float, float]]
 _LEAST_SHARE = 0.05
@@ -16,7 +16,7 @@ _EDGES_AT_ONCE = 64
 
 def is_tangled(points: Points) -> bool:
     """Say whether a closed line crosses itself so often that finding its area takes minutes."""
-    if len(points) * (len(points) - 3) <= 2 * bounds.OUTLINE_CROSSINGS:
+    if len(points) * (len(points) - 3) <= 2 * limits.OUTLINE_CROSSINGS:
         return False
     corners = shapely.get_coordinates(
         shapely.remove_repeated_points(shapely.linestrings([*points, points[0]]))
@@ -29,7 +29,7 @@ def is_tangled(points: Points) -> bool:
         some = edges[start : start + _EDGES_AT_ONCE]
         # Every edge meets itself and its two neighbours, and both edges of a crossing count it.
         meetings += tree.query(some, "intersects").shape[1] - 3 * len(some)
-        if meetings > 2 * bounds.OUTLINE_CROSSINGS:
+        if meetings > 2 * limits.OUTLINE_CROSSINGS:
             return True
     return False
 

@@ -15,7 +15,6 @@ from wsimil.outputs.drawings import DrawingRecord
 from wsimil.outputs.regions import Region
 from wsimil.outputs.results import Prediction, SlideResult
 from wsimil.outputs.tiles import read_placed_tiles
-from wsimil.review import bounds
 from wsimil.review.changes import Change, Judgement
 from wsimil.review.codes import shuffled, slide_codes
 from wsimil.review.names import reader_key
@@ -104,7 +103,7 @@ class Review:
             "drawable": self.question.drawable,
             "map": self.manifest.drawing.map,
             "most_points": limits.OUTLINE_POINTS,
-            "most_crossings": bounds.OUTLINE_CROSSINGS,
+            "most_crossings": limits.OUTLINE_CROSSINGS,
         }
 
     def describe_prediction(self, row: Prediction) -> dict[str, Any]:
