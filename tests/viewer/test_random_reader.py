@@ -277,9 +277,9 @@ class Reader:
 
     def finish(self):
         for _ in range(2):
+            self.done.append("finish")
             self.do_other_tab()
             self.press("Escape")
-            self.done.append("finish")
         if self.server:
             self.start_server()
             self.wait("$('saved').textContent === 'Saved' && !log.all().length")
