@@ -14,6 +14,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 import torch
+from wsimil.training.candidates import Candidate
+from wsimil.training.feeding import WholeBags
 
 import wsimil
 from wsimil.models import NETWORKS, Ensemble, Member
@@ -22,8 +24,6 @@ from wsimil.store.moments import Moments
 from wsimil.store.store import Store
 from wsimil.store.tensors import load_stored
 from wsimil.targets.classes import Classes
-from wsimil.training.candidates import Candidate
-from wsimil.training.feeding import WholeBags
 from wsimil.training.fit import Trainer
 
 MOMENTS = Moments(tiles=1, mean=np.zeros(1024), variance=np.ones(1024))

@@ -90,7 +90,13 @@ class _Architecture(TypedDict, total=False):
     model: str | None
     """auto, instance, minet, minet-ds, minet-rc, attnet, gated-attnet (or abmil), gattnet, clam-sb, transmil, linear, or your own as package.module:Class."""
     start: Literal["witness", "random"] | None
-    """Start from the tiles that tell the classes apart, or at random. Default: witness, but random for instance."""
+    """Start from the tiles that tell the classes apart, or at random. Default: witness, but random for instance and with --as-published."""
+    noise: float | None
+    """Gaussian noise on the standardised features in training. Default: 1."""
+    as_published: bool | None
+    """Train on whole bags from a random start, with no noise, at the paper's rate."""
+    model_option: str | Sequence[str] | None
+    """An option of the network, as key=value. Repeatable."""
     widths: int | Sequence[int] | str | None
     """Widths of the instance layers, such as 256,128,64."""
     dropout: float | None
@@ -107,8 +113,6 @@ class _Architecture(TypedDict, total=False):
     """Weight of GAttNet's similarity loss. Default: 0.1."""
     phi: bool | None
     """Whether GAttNet has a ReLU between its attention levels. Default: on."""
-    subtyping: bool | None
-    """Whether CLAM's classes are all subtypes. Default: on for three classes or more."""
 
 
 class _Compute(TypedDict, total=False):
@@ -195,9 +199,9 @@ class _Fitting(TypedDict, total=False):
     epochs: int | None
     """Maximum number of epochs; early stopping usually ends sooner."""
     learning_rate: float | None
-    """Learning rate of AdamW. CLAM and TransMIL use 0.0002 unless it is given."""
+    """Learning rate of AdamW."""
     whole_bags: bool | None
-    """Train on every tile of large bags, not on short lists. It is far slower."""
+    """Train on every tile and every feature, not on a sample. It is far slower."""
     colour_augmentation: bool | None
     """Train on features shifted to other labs' colours. Turn it off if colour is the signal."""
     sample_tiles: int | None

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import json
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -57,6 +58,32 @@ def _shard(value: str) -> str:
     return value
 
 
+def _option(text: str) -> tuple[str, Any]:
+    """Read key=value. The value is a number, true, false, numbers with commas, or else text."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not equals or not (key := key.replace("-", "_")).isidentifier():
+        raise ValueError("should be key=value, such as dropout=0.1")
+    try:
+        parsed = json.loads(f"[{value.lower().strip('[]()').removesuffix(',')}]")
+    except ValueError:
+        return key, value
+    return key, parsed[0] if len(parsed) == 1 and not set(value) & set(",[(") else parsed
+
+
+def _options(value: object) -> object:
+    if isinstance(value, Mapping):
+        return [f"{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in value.items()]
+    return _listed(value)
+
+
+def _checked_option(text: str) -> str:
+    _option(text)
+    return text
+
+
+Options = Annotated[
+    tuple[Annotated[str, AfterValidator(_checked_option)], ...], BeforeValidator(_options)
+]
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Paths = Annotated[tuple[Path, ...], BeforeValidator(_listed)]
 Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=65536)], ...], BeforeValidator(_numbers)]
@@ -311,8 +338,15 @@ class Architecture(Group):
     start: Annotated[Literal["witness", "random"], _ANY_CASE] | None = _setting(
         None,
         "Start from the tiles that tell the classes apart, or at random. Default: witness, but "
-        "random for instance.",
+        "random for instance and with --as-published.",
     )
+    noise: float | None = _setting(
+        None, "Gaussian noise on the standardised features in training. Default: 1.", ge=0, le=10
+    )
+    as_published: bool = _setting(
+        False, "Train on whole bags from a random start, with no noise, at the paper's rate."
+    )
+    model_option: Options = _setting((), "An option of the network, as key=value. Repeatable.")
     widths: Widths = _setting((), "Widths of the instance layers, such as 256,128,64.")
     dropout: float | None = _setting(None, "Dropout before the pooling.", ge=0, lt=1)
     pooling: Annotated[Literal["max", "mean", "lse"], _ANY_CASE] | None = _setting(
@@ -329,9 +363,12 @@ class Architecture(Group):
     phi: bool | None = _setting(
         None, "Whether GAttNet has a ReLU between its attention levels. Default: on."
     )
-    subtyping: bool | None = _setting(
-        None, "Whether CLAM's classes are all subtypes. Default: on for three classes or more."
-    )
+
+    def options(self) -> dict[str, Any]:
+        """Return the network's own options, from their flags and from `model_option`."""
+        general = {"model", "start", "noise", "as_published", "model_option"}
+        flags = {k: v for k, v in self.given().items() if k not in general and v != ()}
+        return flags | dict(map(_option, self.model_option))
 
 
 class Fitting(Group):
@@ -340,11 +377,9 @@ class Fitting(Group):
     epochs: int = _setting(
         40, "Maximum number of epochs; early stopping usually ends sooner.", ge=1
     )
-    learning_rate: float = _setting(
-        1e-3, "Learning rate of AdamW. CLAM and TransMIL use 0.0002 unless it is given.", gt=0, le=1
-    )
+    learning_rate: float = _setting(1e-3, "Learning rate of AdamW.", gt=0, le=1)
     whole_bags: bool = _setting(
-        False, "Train on every tile of large bags, not on short lists. It is far slower."
+        False, "Train on every tile and every feature, not on a sample. It is far slower."
     )
     colour_augmentation: bool = _setting(
         True,

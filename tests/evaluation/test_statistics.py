@@ -148,7 +148,7 @@ def test_ridge_models_agree_with_scikit_learn_and_scikit_survival():
     x, y = (x - x.mean(0)) / x.std(0), (risk > 0).astype(int)
 
     def weights(target, labels):
-        return RidgeProblem(target=target, x=x, labels=labels).fit(range(90), [10])[0].weight
+        return RidgeProblem(objective=target, x=x, labels=labels).fit(range(90), [10])[0].weight
 
     cox = CoxPHSurvivalAnalysis(alpha=10, ties="efron").fit(x, theirs)
     assert weights(Survival(), labels)[:, 0] == pytest.approx(cox.coef_, abs=2e-3)

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from wsimil.training.candidates import Candidate
+from wsimil.training.feeding import WholeBags
 
 import wsimil
 from tests.making import write_bags
@@ -14,8 +16,6 @@ from wsimil.settings import Fitting
 from wsimil.store.moments import Moments
 from wsimil.store.store import Store
 from wsimil.targets.classes import Classes
-from wsimil.training.candidates import Candidate
-from wsimil.training.feeding import WholeBags
 from wsimil.training.fit import Trainer
 
 

@@ -1,8 +1,8 @@
 import pytest
+from wsimil.training.costs import USUAL_LAYERS, fold_costs, require_memory
 
 from wsimil import InputError
 from wsimil.cohort.splits import Fold
-from wsimil.training.costs import USUAL_LAYERS, fold_costs, require_memory
 from wsimil.training.estimate import estimate_training
 
 FOLD = Fold(name="0", test=list(range(800, 1000)), members=[(range(600), range(600, 800))] * 4)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
+from wsimil.training.candidates import Candidate
 
 import wsimil
 from tests.making import write_bags
@@ -10,7 +11,6 @@ from wsimil.store.moments import Moments
 from wsimil.store.store import Store
 from wsimil.targets.classes import Classes
 from wsimil.training import feeding
-from wsimil.training.candidates import Candidate
 from wsimil.training.fit import Trainer
 
 

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 import torch
+from wsimil.training.fold_start import FoldStart, PrepareFold
+from wsimil.training.tasks import Cases, Worker
 
 import wsimil
 from wsimil.cohort.cohort import Case
 from wsimil.store.moments import Moments
 from wsimil.store.store import Store
-from wsimil.training.fold_start import FoldStart, PrepareFold
-from wsimil.training.tasks import Cases, Worker
 from wsimil.training.workspace import Workspace
 
 BAGS, TILES, WIDTH = 40, 200, 32

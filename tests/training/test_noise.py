@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
+from wsimil.training.colour_shifts import BAG_STRENGTH, SHIFTED_SHARE
+from wsimil.training.noise import Noise
 
 from wsimil.models.layers import Dropout
 from wsimil.targets.regression import Regression
 from wsimil.targets.ridge import RidgeProblem
-from wsimil.training.colour_shifts import BAG_STRENGTH, SHIFTED_SHARE
 from wsimil.training.fit import History
-from wsimil.training.noise import Noise
 from wsimil.training.optimiser import WEIGHT_DECAY, AdamW
 
 
@@ -39,7 +39,7 @@ def test_a_ridge_model_gives_up_a_feature_that_its_noise_moves():
     x = y[:, None] + rng.normal(0, 0.3, (200, 2))
     noise = rng.normal(0, 5, (50, 1)) * [1, 0]
     plain, steady = (
-        RidgeProblem(target=Regression(), x=x, labels=y, noise=each).fit(range(200), [1.0])[0]
+        RidgeProblem(objective=Regression(), x=x, labels=y, noise=each).fit(range(200), [1.0])[0]
         for each in (None, noise)
     )
     assert plain.weight.min() > 0.3

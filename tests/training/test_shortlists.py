@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
+from wsimil.training.blending import far_behind
+from wsimil.training.candidates import Candidate
+from wsimil.training.projection import fit_projection
+from wsimil.training.shortlists import ListMaker, ShortList, ShortLists, picker
 
 from wsimil.models import NETWORKS
 from wsimil.settings import Fitting
 from wsimil.store.moments import Moments
 from wsimil.targets.classes import Classes
-from wsimil.training.blending import far_behind
-from wsimil.training.candidates import Candidate
 from wsimil.training.fit import Trainer, run_step
-from wsimil.training.projection import fit_projection
-from wsimil.training.shortlists import ListMaker, ShortList, ShortLists, picker
 
 VARIANTS = [(name, {}) for name in NETWORKS] + [("minet", {"pooling": p}) for p in ("mean", "lse")]
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-
 from wsimil.training.spread import shows_in_means
 
 

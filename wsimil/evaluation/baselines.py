@@ -20,7 +20,7 @@ from wsimil.warning import WarningKind, WarningRecord, warning
 def score_baselines(plan: Plan, means: Floats) -> dict[str, Figures]:
     """Return the figures of each baseline. `means` has each case's mean feature."""
     target = plan.target
-    problem = RidgeProblem(target=target, x=means, labels=plan.labels)
+    problem = RidgeProblem(objective=target, x=means, labels=plan.labels)
     linear = score_out_of_fold(plan, [predict_linearly(problem, fold) for fold in plan.folds])
     found = {}
     for name, scored in {"mean_features": linear, "site_alone": site_alone(target, linear)}.items():
@@ -51,4 +51,4 @@ def predict_linearly(
     chosen = problem.validate(fold.members, penalties)
     outputs = np.mean([model(problem.x[fold.test]) for model in chosen.models], 0)
     fit = chosen.calibration
-    return HeldOut(values=problem.target.values(fit.scale * outputs + fit.shift), priors=fit.priors)
+    return HeldOut(values=problem.objective.values(fit.scale * outputs + fit.shift), priors=fit.priors)

@@ -73,7 +73,7 @@ def _problem(plan: Plan, x: Floats, fold: Fold) -> RidgeProblem:
     """Bring the columns to one scale first, since their units can differ by any factor."""
     spread = x[fold.seen].std(0)
     return RidgeProblem(
-        target=plan.target, x=x / np.where(spread > 0, spread, 1), labels=plan.labels
+        objective=plan.target, x=x / np.where(spread > 0, spread, 1), labels=plan.labels
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from wsimil.models import Ensemble
-from wsimil.store.tensors import Loaded
+from wsimil.models.batch import Loaded
 
 SHARES = (0, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
 """The shares of a bag's tiles that are dropped. One tile is always left."""
@@ -54,8 +54,8 @@ def faithfulness(
     kept = [o[min(round(share * len(o)), len(o) - 1) :] for o in orders for share in SHARES]
     outputs = torch.zeros(())
     for member, weight in zip(members, weights.tolist(), strict=True):
-        raw = member.network.run_subsets(member.standardised(bag), kept)
-        outputs = outputs + weight * (member.scale * raw + member.shift)
+        raw = member.network.run_subsets(member.inputs(bag), kept)
+        outputs = outputs + weight * member.calibrated(raw)
         tick()
     curves = members[0].network.probabilities(outputs)[:, index].view(len(orders), -1).tolist()
     pairs = (

@@ -8,9 +8,10 @@ from wsimil.cohort.dealing import deal
 from wsimil.errors import InputError
 from wsimil.settings import OperatingPoint
 from wsimil.targets.class_figures import predicted
+from wsimil.targets.objective import Calibration
 from wsimil.targets.operating_point import thresholds_at
 from wsimil.targets.scored import Figures, Scored
-from wsimil.targets.target import Calibration, Target
+from wsimil.targets.target import Target
 from wsimil.warning import WarningKind, WarningRecord, warning
 
 LEAST_PATIENTS = 4

@@ -7,13 +7,15 @@ from wsimil.errors import counted
 from wsimil.evaluation.bag_audit import audit_bags
 from wsimil.evaluation.covariates import missing_covariates
 from wsimil.recipe import mixing_warnings
-from wsimil.settings import Fitting
 from wsimil.store.bag_set import BagSet
 from wsimil.warning import WarningKind, WarningRecord, warning
 
 
-def training_warnings(plan: Plan, features: BagSet, fitting: Fitting) -> list[WarningRecord]:
-    """Return the warnings about the labels and the bags, the most serious first."""
+def training_warnings(plan: Plan, features: BagSet, sample: int | None) -> list[WarningRecord]:
+    """Return the warnings about the labels and the bags, the most serious first.
+
+    `sample` is the number of random tiles that training is limited to, if it is.
+    """
     strata = {s: plan.target.strata[c.stratum] for c in plan.cases for s in c.slides}
     found = [
         *audit_bags(features.bags, strata),
@@ -22,7 +24,7 @@ def training_warnings(plan: Plan, features: BagSet, fitting: Fitting) -> list[Wa
         *missing_covariates(plan),
         *_left_out(plan, features),
     ]
-    if sample := fitting.sample_tiles:
+    if sample:
         message = f"Training sees {sample} tiles of a bag at a time, which can lose small lesions."
         found.append(warning(WarningKind.TILES_SAMPLED, message))
     return found

@@ -1,11 +1,13 @@
 """The tasks of training: read the bags, fit the members, and predict the held-out cases."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
-import torch
+import numpy as np
 
 from wsimil.arrays import Floats
 from wsimil.cluster.progress import Progress, watcher
@@ -14,20 +16,24 @@ from wsimil.cluster.task import Task
 from wsimil.errors import SlideError, WsimilError
 from wsimil.evaluation.slide_measures import fit_slide_measures
 from wsimil.files import digest
+from wsimil.jobs.fitting import TrainingJob
+from wsimil.jobs.schedule import Schedule
 from wsimil.outputs.distribution import SlideMeasures
+from wsimil.outputs.members import load_ensemble
+from wsimil.outputs.model import MemberRecord
 from wsimil.settings import Compute
 from wsimil.store.moments import Moments
 from wsimil.store.shifts import FeatureShifts
 from wsimil.store.store import Store
-from wsimil.training.costs import require_memory
+from wsimil.store.tensors import load_stored
+from wsimil.targets.objective import Objective
+from wsimil.training.cases import Cases, batches
 from wsimil.training.cross_validation import CrossValidation, TrainedFold
-from wsimil.training.held_out import held_out_phase, held_out_predictions
-from wsimil.training.schedule import Schedule
-from wsimil.training.tasks import Phase, TrainingTask, Worker, batches
 
 _J = TypeVar("_J")
 _R = TypeVar("_R")
 _MEASURED_SLIDES = 100
+_TESTING_SHARE = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +75,8 @@ def read_moments(
 def check_memory(work: CrossValidation, compute: Compute) -> None:
     """Ask a worker how much memory it has, and refuse training that would not fit."""
     (memory,) = _run_all("start", _memory_of, {"asking for its memory": None}, compute).values()
-    require_memory(work.costs, memory)
+    for needed in work.memory.values():
+        needed.require(memory)
 
 
 def _memory_of(_: None, task: Task) -> int:
@@ -79,16 +86,50 @@ def _memory_of(_: None, task: Task) -> int:
 def train_and_test(
     work: CrossValidation, moments: Mapping[str, Moments], compute: Compute
 ) -> tuple[list[TrainedFold], list[Floats]]:
-    """Fit the missing members. Return each fold's ensemble, and its test cases' predictions."""
+    """Fit the missing networks. Return each fold's ensemble, and its test cases' predictions."""
     with closing(_OverallProgress()) as progress:
         for phase in Schedule(work, moments).phases():
-            with progress.during(phase):
-                _run_all("train", _run_task, phase.tasks, compute)
+            with progress.during((1 - _TESTING_SHARE) * phase.share):
+                _run_all("train", TrainingJob.run, phase.jobs, compute)
         trained = work.blend_folds()
-        phase = held_out_phase(work, trained)
-        with progress.during(phase):
-            _run_all("train", _run_task, phase.tasks, compute)
-    return trained, held_out_predictions(work)
+        with progress.during(_TESTING_SHARE):
+            return trained, predict_held_out(work, trained, compute)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeldOutJob:
+    """Some of a fold's test cases, for its finished ensemble to predict on every tile."""
+
+    cases: Cases
+    folder: Path
+    members: list[MemberRecord]
+    objective: Objective
+
+    def run(self, task: Task) -> list[list[float]]:
+        task.use_one_thread()
+        ensemble = load_ensemble(self.folder, self.members, self.objective, task.device())
+        bags = (load_stored(self.cases.bags(case)) for case in self.cases.by_index)
+        return [ensemble.predict(bag, task.tick).tolist() for bag in bags]
+
+
+def predict_held_out(
+    work: CrossValidation, trained: Sequence[TrainedFold], compute: Compute
+) -> list[Floats]:
+    """Return each fold's predictions for its test cases."""
+    by_fold = [
+        {
+            f"fold {each.fold.name}, testing from {work.plan.cases[cases[0]].id} on": HeldOutJob(
+                cases=work.cases(cases),
+                folder=work.out,
+                members=each.members,
+                objective=work.plan.target,
+            )
+            for cases in batches({case: work.sizes[case] for case in each.fold.test})
+        }
+        for each in trained
+    ]
+    found = _run_all("train", HeldOutJob.run, ChainMap(*by_fold), compute)
+    return [np.concatenate([found[name] for name in jobs]) for jobs in by_fold]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,27 +164,16 @@ def measure_training_slides(
     return measures
 
 
-def _run_task(job: TrainingTask, task: Task) -> None:
-    task.use_one_thread()
-    torch.set_flush_denormal(True)
-    job.run(
-        Worker(
-            device=task.device(), memory=task.memory, progress=lambda share: task.tick(share=share)
-        )
-    )
-
-
 class _OverallProgress:
-    """One bar for all phases, in percent of the estimated work, so that its time left is of use."""
+    """One bar for all phases, in percent."""
 
     def __init__(self) -> None:
         self._show, self._progress, self._done = watcher.get(), Progress("train", 100), 0.0
 
     @contextmanager
-    def during(self, phase: Phase) -> Iterator[None]:
+    def during(self, share: float) -> Iterator[None]:
         def show(tasks: Progress) -> None:
-            done = self._done + phase.seconds * (tasks.finished + tasks.partly) / tasks.total
-            percent = 100 * done / (self._done + phase.seconds + phase.seconds_after or 1)
+            percent = 100 * (self._done + share * (tasks.finished + tasks.partly) / tasks.total)
             self._progress.finished, self._progress.partly = int(percent), percent % 1
             self._show(self._progress)
 
@@ -152,7 +182,7 @@ class _OverallProgress:
             yield
         finally:
             watcher.reset(token)
-        self._done += phase.seconds
+        self._done += share
 
     def close(self) -> None:
         self._progress.over = True

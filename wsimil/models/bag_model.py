@@ -3,10 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
+
+from wsimil.models.batch import BagBatch, Loaded
 
 Chunks = Sequence[Callable[[], Tensor]]
 """One bag, as functions that each load some of its rows, (rows, D)."""
@@ -49,8 +52,6 @@ class BagModel(nn.Module, ABC):
     """Whether a bag can go through in chunks, so that memory does not grow with its size."""
     additive: ClassVar[bool] = False
     """Whether the tiles' evidence adds up to the outputs exactly."""
-    short_lists: ClassVar[bool] = False
-    """Whether it can train on short lists of tiles, as a `Network` can. If not, bags stay whole."""
     linear: bool = True
     """Whether the outputs can be calibrated, and blended with other models', as logits can."""
 
@@ -62,6 +63,16 @@ class BagModel(nn.Module, ABC):
     def tile_maps(self, chunks: Chunks) -> TileMaps:
         """Return the outputs for one bag, and what each tile contributed."""
 
+    def inputs(self, bags: BagBatch) -> Tensor:
+        """Return what `run` is given of each tile, (B, K, D). Override it to use coordinates."""
+        return bags.features
+
+    def run_batch(self, bags: Loaded) -> BagOutputs:
+        """Return the outputs for a batch of bags, or for one bag that comes in chunks."""
+        if isinstance(bags, BagBatch):
+            return self.run(self.inputs(bags), bags.weights)
+        return self.run_chunks([partial(lambda read: self.inputs(read())[0], r) for r in bags])
+
     def run_chunks(self, chunks: Chunks) -> BagOutputs:
         """Return the outputs for one bag. Unless the model is `chunkable`, it is loaded whole."""
         return self.run(torch.cat([load() for load in chunks])[None])
@@ -72,8 +83,9 @@ class BagModel(nn.Module, ABC):
         return torch.cat([self.run(bag[rows][None]).outputs for rows in subsets])
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
-        """Return the class probabilities, (B, C)."""
-        return self.probabilities(self.run(x, mask).outputs)
+        """Return the class probabilities, (B, C). A network for one "class" gives its output."""
+        outputs = self.run(x, mask).outputs
+        return outputs.mean(-2) if outputs.shape[-1] == 1 else self.probabilities(outputs)
 
     def loss(self, x: Tensor, labels: Tensor, mask: Tensor | None = None) -> Tensor:
         """Return each bag's loss, (B,), for class indices `labels`, (B,)."""
@@ -87,11 +99,8 @@ class BagModel(nn.Module, ABC):
         return loss + result.loss_by_class.gather(1, labels[:, None])[:, 0]
 
     def probabilities(self, outputs: Tensor) -> Tensor:
-        """Turn outputs into class probabilities, (B, C): the mean over the heads.
-
-        A single output is a value or a risk, and is returned as it is.
-        """
-        return (outputs if outputs.shape[-1] == 1 else outputs.softmax(-1)).mean(-2)
+        """Turn outputs into class probabilities, (B, C): the mean over the heads."""
+        return outputs.softmax(-1).mean(-2)
 
     def class_loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """Return the cross-entropy of outputs, summed over the heads, (B,)."""

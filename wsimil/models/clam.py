@@ -45,7 +45,7 @@ class ClamSB(Network):
     classifiers must also reject the 8 most attended. A value or a risk has no such loss.
     """
 
-    short_lists = False
+    chunkable = False
 
     def __init__(
         self,

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from wsimil.models.bag_model import BagModel, Chunks
+from wsimil.models.batch import BagBatch, Loaded
+from wsimil.models.inputs import InputTransform
 
 _CHUNK_ROWS = 8192
 _CACHED_ROWS = 2048
@@ -37,90 +39,104 @@ class Explanation(NamedTuple):
 
 @dataclass(frozen=True)
 class Member:
-    """A network in evaluation mode that is given `(x - mean) / std`.
+    """A network in evaluation mode, with what stands before and after it.
 
-    Its logits are calibrated as `scale * logits + shift`.
+    Its outputs are `scale * (network(transform(x)) @ readout) + shift`.
     """
 
     network: BagModel
-    mean: Tensor | float = 0.0
-    std: Tensor | float = 1.0
+    transform: InputTransform | None = None
+    readout: Tensor | None = None
     weight: float = 1.0
     scale: float = 1.0
     shift: Tensor | float = 0.0
 
-    def standardised(self, bag: Tensor | Chunks) -> Chunks:
+    def inputs(self, bag: Tensor | Loaded) -> Chunks:
         """Return the bag as this member's network takes it."""
         like = next(self.network.parameters())
 
-        def load(index: int) -> Tensor:
-            piece = pieces[index]
-            piece = piece if isinstance(piece, Tensor) else piece()
-            return piece.to(like, copy=True).sub_(self.mean).div_(self.std)
+        def load(piece: Callable[[], BagBatch]) -> Tensor:
+            tiles = piece().to(like.device)
+            x = self.transform(tiles.features) if self.transform else tiles.features.to(like)
+            return self.network.inputs(tiles.with_features(x))[0]
 
-        cached = like.device.type == "cpu" and len(bag) > _CHUNK_ROWS
-        rows = min(_CACHED_ROWS, _CHUNK_ROWS) if cached else _CHUNK_ROWS
-        pieces = bag.split(rows) if isinstance(bag, Tensor) else bag
-        return [partial(load, index) for index in range(len(pieces))]
+        bag = BagBatch.of(bag) if isinstance(bag, Tensor) else bag
+        if isinstance(bag, BagBatch):
+            cached = like.device.type == "cpu" and len(bag) > _CHUNK_ROWS
+            rows = min(_CACHED_ROWS, _CHUNK_ROWS) if cached else _CHUNK_ROWS
+            bag = [partial(bag.__getitem__, slice(n, n + rows)) for n in range(0, len(bag), rows)]
+        return [partial(load, piece) for piece in bag]
+
+    def read(self, raw: Tensor) -> Tensor:
+        """Turn the network's raw outputs, or parts of them, into the task's."""
+        return raw if self.readout is None else raw @ self.readout
+
+    def calibrated(self, raw: Tensor) -> Tensor:
+        return self.scale * self.read(raw) + self.shift
 
     @torch.inference_mode()
-    def outputs(self, bag: Tensor | Chunks) -> Tensor:
-        """Return the network's outputs for a bag, (1, heads, C), before calibration."""
-        return self.network.run_chunks(self.standardised(bag)).outputs
+    def outputs(self, bag: Tensor | Loaded) -> Tensor:
+        """Return the outputs for a bag, (1, heads, C), before calibration."""
+        return self.read(self.network.run_chunks(self.inputs(bag)).outputs)
 
 
 class Ensemble:
     """The weighted mean of its members' logits.
 
-    A bag is a (K, D) tensor, or functions that each load some of its rows. `tick` is called after
-    each member.
+    A bag is a (K, D) tensor, or a stored one. `tick` is called after each member.
     """
 
-    def __init__(self, members: Sequence[Member]) -> None:
+    def __init__(self, members: Sequence[Member], *, gives_value: bool = False) -> None:
+        """With `gives_value`, the output is a value or a risk, and else it is logits."""
         if len({member.network.linear for member in members}) != 1:
             raise ValueError("an ensemble needs members, and mi-Net blends only with itself")
         self.members = list(members)
         total = sum(member.weight for member in members)
         self._weights = [member.weight / total for member in members]
-        self._probabilities = members[0].network.probabilities
+        self._gives_value = gives_value
+
+    def _linked(self, outputs: Tensor) -> Tensor:
+        network = self.members[0].network
+        return outputs.mean(-2) if self._gives_value else network.probabilities(outputs)
 
     @torch.inference_mode()
-    def predict(self, bag: Tensor | Chunks, tick: Callable[[], None] = lambda: None) -> Tensor:
+    def predict(self, bag: Tensor | Loaded, tick: Callable[[], None] = lambda: None) -> Tensor:
         """Return the class probabilities, (C,)."""
         total = torch.zeros(())
         for member, weight in zip(self.members, self._weights, strict=True):
             total = total + weight * (member.scale * member.outputs(bag) + member.shift)
             tick()
-        return self._probabilities(total)[0]
+        return self._linked(total)[0]
 
     @torch.inference_mode()
-    def explain(self, bag: Tensor | Chunks, tick: Callable[[], None] = lambda: None) -> Explanation:
+    def explain(self, bag: Tensor | Loaded, tick: Callable[[], None] = lambda: None) -> Explanation:
         """Return the prediction, and the part that every tile plays in it."""
         outputs = alone = attention = evidence = bias = torch.zeros(())
         concepts = None
         for member, weight in zip(self.members, self._weights, strict=True):
-            maps = member.network.tile_maps(member.standardised(bag))
-            outputs = outputs + weight * (member.scale * maps.outputs + member.shift)
-            single = maps.alone.shape[-1] == 1
+            maps = member.network.tile_maps(member.inputs(bag))
+            outputs = outputs + weight * member.calibrated(maps.outputs)
             alone = alone + weight * (
-                maps.alone if single else member.scale * maps.alone + member.shift
+                maps.alone if self._gives_value else member.calibrated(maps.alone)
             )
-            bias = bias + weight * (member.scale * maps.bias + member.shift)
-            evidence = evidence + weight * member.scale * maps.evidence
+            bias = bias + weight * member.calibrated(maps.bias)
+            evidence = evidence + weight * member.scale * member.read(maps.evidence)
             attention = attention + weight * maps.attention
             concepts = maps.concepts if concepts is None else concepts
             tick()
         return Explanation(
-            probabilities=self._probabilities(outputs),
+            probabilities=self._linked(outputs),
             logit=outputs.mean(0),
             bias=bias,
             attention=attention,
-            score=alone.mean(1).sigmoid() if single else self._probabilities(alone),
+            score=alone.mean(1).sigmoid() if self._gives_value else self._linked(alone),
             evidence=evidence,
             concepts=concepts,
         )
 
 
-def explain(network: BagModel, bag: Tensor | Chunks) -> Explanation:
+def explain(network: BagModel, bag: Tensor | Loaded) -> Explanation:
     """Explain one network's prediction for a bag, (K, D). Call `network.eval()` first."""
-    return Ensemble([Member(network)]).explain(bag)
+    member = Member(network)
+    count = member.outputs(bag[:1] if isinstance(bag, Tensor) else bag).shape[-1]
+    return Ensemble([member], gives_value=count == 1).explain(bag)

@@ -32,7 +32,6 @@ class Network(BagModel):
 
     chunkable = True
     additive = True
-    short_lists = True
 
     def __init__(
         self, trunk: Trunk, poolings: Sequence[Pooling], heads: Sequence[nn.Module], dropout: float
@@ -131,10 +130,6 @@ class Network(BagModel):
     def extra_loss(self, bags: list[Summary]) -> Tensor | float:
         """Return the network's own term of the loss for pooled bags, (B,)."""
         return 0.0
-
-    def bag_loss(self, bags: list[Summary], labels: Tensor) -> Tensor:
-        """Return the classification loss of pooled bags, (B,)."""
-        return self.class_loss(self.classify(bags), labels) + self.extra_loss(bags)
 
     def attribute(self, instances: list[Tensor], bags: list[Summary]) -> Attribution:
         """Return the attention and evidence of instances of `bags`, averaged over the poolings."""

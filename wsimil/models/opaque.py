@@ -1,11 +1,13 @@
 """Models whose output is no sum over tiles, so that their evidence can only be estimated."""
 
+import inspect
 from abc import abstractmethod
 
 import torch
 from torch import Tensor, nn
 
 from wsimil.models.bag_model import BagModel, BagOutputs, Chunks, TileMaps
+from wsimil.models.batch import BagBatch
 from wsimil.models.layers import centred
 
 _ALONE_AT_ONCE = 1024
@@ -48,11 +50,26 @@ class OpaqueModel(BagModel):
 
 
 class UserModule(OpaqueModel):
-    """Any module that takes one bag, (1, K, D), and returns its logits, (1, C)."""
+    """Any module that takes one bag, (1, K, D), and returns its logits, (1, C).
+
+    If its `forward` has the parameter `coords`, that gets the tiles' centres in µm, (1, K, 2).
+    """
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
         self.module = module
+        self._takes_coords = "coords" in inspect.signature(module.forward).parameters
+
+    def inputs(self, bags: BagBatch) -> Tensor:
+        return (
+            torch.cat([bags.features, bags.centres()], -1) if self._takes_coords else bags.features
+        )
 
     def run_unpadded(self, x: Tensor) -> Tensor:
-        return torch.cat([self.module(bag[None]).reshape(1, -1) for bag in x])
+        outputs = (
+            self.module(bag[..., :-2], coords=bag[..., -2:])
+            if self._takes_coords
+            else self.module(bag)
+            for bag in x[:, None]
+        )
+        return torch.cat([each.reshape(1, -1) for each in outputs])

@@ -14,17 +14,17 @@ from wsimil.models.opaque import UserModule
 from wsimil.models.transmil import TransMIL
 from wsimil.user_code import import_reference, is_reference
 
-LINEAR = "linear"
-
-
-def built_in_models() -> dict[str, Callable[..., BagModel]]:
-    """Return the public networks, and the models that lack some of their properties."""
-    return {**NETWORKS, "clam-sb": ClamSB, "transmil": TransMIL, LINEAR: MeanLinear}
+MODELS: dict[str, Callable[..., BagModel]] = {
+    **NETWORKS,
+    "clam-sb": ClamSB,
+    "transmil": TransMIL,
+    "linear": MeanLinear,
+}
 
 
 def model_factory(name: str) -> Callable[..., Any]:
     """Return what builds a model. For `package.module:Class`, this runs the user's code."""
-    return import_reference(name) if is_reference(name) else built_in_models()[name]
+    return import_reference(name) if is_reference(name) else MODELS[name]
 
 
 def make_model(name: str, features: int, outputs: int, options: Mapping[str, Any]) -> BagModel:

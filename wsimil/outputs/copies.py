@@ -12,7 +12,7 @@ from wsimil.outputs.checksums import write_checked
 from wsimil.outputs.distribution import SlideMeasures
 from wsimil.outputs.model import MemberRecord, ModelManifest, TrainingSlide
 from wsimil.recipe import EncoderSpec
-from wsimil.targets.target import Calibration
+from wsimil.targets.objective import Calibration
 from wsimil.user_code import is_reference
 
 

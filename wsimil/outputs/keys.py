@@ -7,18 +7,18 @@ Stored bags have no key of this kind, since they can take days to compute and ar
 request. They record the versions of their rules instead: see `wsimil.recipe`.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping
 
 from wsimil.cohort.plan import Plan
 from wsimil.files import digest
+from wsimil.outputs.training_recipe import TrainingRecipe
 from wsimil.recipe import Recipe
-from wsimil.settings import Drawing, Fitting, OperatingPoint
+from wsimil.settings import Drawing, OperatingPoint
 from wsimil.store.bag import Bag
 from wsimil.store.records import SlideRecord
 from wsimil.warning import WarningRecord
 
-TRAINING_VERSION = 5
+TRAINING_VERSION = 6
 REPORT_VERSION = 2
 PREDICTION_VERSION = 1
 SHIFTS_VERSION = 4
@@ -41,32 +41,22 @@ def model_key(
     *,
     plan: Plan,
     bags: Mapping[str, Bag],
-    candidates: Mapping[str, Sequence[Any]],
-    fitting: Fitting,
+    recipes: Mapping[str, TrainingRecipe],
     seed: int,
     shifted: Collection[str] = (),
 ) -> str:
-    """Return the key of a model's members.
-
-    `candidates` describes each network tried, and `shifted` has the slides whose shifts are known.
-    """
+    """Return the key of a model's networks. `shifted` has the slides whose shifts are known."""
     used = [bags[slide] for case in plan.cases for slide in case.slides]
     inputs = {
         "bags": [(bag.features.encoder.name, bag.version) for bag in used],
-        "outputs": plan.target.outputs,
+        "outputs": [plan.target.task, plan.target.outputs],
         "cases": [(case.slides, case.label) for case in plan.cases],
         "folds": [(fold.name, fold.test, fold.members) for fold in plan.folds],
-        "candidates": candidates,
-        "epochs": fitting.epochs,
-        "learning_rate": fitting.learning_rate,
-        "whole_bags": fitting.whole_bags,
-        "sample_tiles": fitting.sample_tiles,
+        "recipes": {name: recipe.model_dump(mode="json") for name, recipe in recipes.items()},
         "seed": seed,
     }
     if shifted:
         inputs["shifts"] = [SHIFTS_VERSION, sorted(shifted)]
-    if not fitting.colour_augmentation:
-        inputs["colour_augmentation"] = False
     return digest(TRAINING_VERSION, inputs)
 
 

@@ -11,6 +11,7 @@ from wsimil.errors import InputError
 from wsimil.files import Manifest, Record
 from wsimil.outputs.checksums import verified_notes
 from wsimil.outputs.distribution import Signature, SlideMeasures, TrainingDistribution
+from wsimil.outputs.training_recipe import TrainingRecipe
 from wsimil.recipe import EncoderSpec, Recipe, TileFilters
 from wsimil.settings import OperatingPoint, TaskName, Tiling
 from wsimil.targets.kinds import target_for
@@ -19,7 +20,7 @@ from wsimil.user_code import is_reference, require_trust
 
 
 class MemberRecord(Record):
-    """One network. Its file holds the weights, and the `mean` and `std` of its training tiles."""
+    """One network. Its file holds the weights, and the transform of its input."""
 
     file: str
     checksum: str | None = None
@@ -80,6 +81,8 @@ class ModelManifest(Manifest):
     encoder: EncoderSpec
     recipe: Recipe | None = None
     """Format 1 has none."""
+    training: dict[str, TrainingRecipe] = {}
+    """Every recipe that was tried. Formats 1 and 2 have none."""
     bag: Literal["slide", "patient"]
     members: list[MemberRecord]
     folds: dict[str, FoldRecord]

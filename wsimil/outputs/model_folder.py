@@ -75,10 +75,10 @@ def make_room(out: Path, key: str, *, replace: bool) -> None:
 
 
 def remove_unused_members(out: Path, manifest: ModelManifest) -> None:
-    """Remove the members of earlier models, and the candidates that were not chosen."""
+    """Remove the networks of earlier models.
+
+    This model's stay, chosen or not, so that another report or threshold trains nothing again.
+    """
     for other in sorted((out / "members").iterdir()):
         if other.name != manifest.key and re.fullmatch("[0-9a-f]{16}(-work)?", other.name):
             remove(other)
-    used = {out / member.file for member in manifest.members}
-    for file in set(own_files(out / "members" / manifest.key)) - used:
-        remove(file)

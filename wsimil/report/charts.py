@@ -34,8 +34,8 @@ def learning(curves: Sequence[LearningCurve]) -> dict[str, Chart]:
 
         return Chart.drawn(draw)
 
-    names = dict.fromkeys(curve.candidate for curve in curves)
-    return {f"Learning: {n}": chart([c for c in curves if c.candidate == n]) for n in names}
+    names = dict.fromkeys(curve.recipe for curve in curves)
+    return {f"Learning: {n}": chart([c for c in curves if c.recipe == n]) for n in names}
 
 
 def _quartiles_by_epoch(losses: list[list[float]]) -> Floats:

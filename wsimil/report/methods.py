@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 
 from wsimil.errors import some
+from wsimil.outputs.training_recipe import TrainingRecipe
 from wsimil.recipe import describe_tiling
-from wsimil.training import sizes
-from wsimil.training.blending import DROPPED_ABOVE
-from wsimil.training.candidates import Candidate
 from wsimil.training.cross_validation import CrossValidation, TrainedFold
-from wsimil.training.optimiser import WEIGHT_DECAY
+from wsimil.training.sampling import sample_size
 
 INTERVALS = (
     "The 95 % intervals take their variance from 1,000 bootstrap samples of patients, without the "
@@ -25,7 +23,6 @@ def training_methods(work: CrossValidation, trained: Sequence[TrainedFold]) -> s
         _folds(work),
         _training(work),
         _colour(work),
-        _short_lists(work, trained),
         _selection(work, trained),
         INTERVALS,
     ]
@@ -70,23 +67,53 @@ def _folds(work: CrossValidation) -> str:
 
 
 def _training(work: CrossValidation) -> str:
-    models = "; ".join(map(_candidate, work.candidates.values()))
+    models = "; ".join(map(_model, work.recipes.values()))
     text = (
-        f"Within each fold's training cases, {len(work.plan.folds[0].members)} members of each "
-        f"model were fitted on standardised features, with validation cases set aside: {models}."
+        f"Each fold's training cases were divided {len(work.plan.folds[0].members)} times into "
+        f"training and validation cases, and on each division these were fitted: {models}."
     )
-    if any(candidate.start == "witness" for candidate in work.networks.values()):
-        text += (
-            " A witness start sets the first layer from a matched filter that is fitted on the "
-            "training bags."
+    if not (recipe := next(iter(work.networks.values()), None)):
+        return text
+    rule = recipe.optimisation
+    sentences = [text, _inputs(work, recipe), _tiles(work, recipe)]
+    if any(each.start for each in work.networks.values()):
+        sentences.append(
+            "A witness start sets the first layer from a matched filter that is fitted on the "
+            "training bags and their labels."
         )
-    if work.networks:
-        text += (
-            f" Networks were trained with AdamW (rate {work.fitting.learning_rate:g}, decay "
-            f"{WEIGHT_DECAY:g}) and a running average of the weights, for at most "
-            f"{work.fitting.epochs} epochs, and kept the epoch with the lowest validation loss."
-        )
-    return text
+    sentences.append(
+        f"Networks were trained with AdamW (rate {rule.learning_rate:g}, decay "
+        f"{rule.weight_decay:g}) and a running average of the weights, for at most {rule.epochs} "
+        "epochs, and kept the epoch with the lowest validation loss."
+    )
+    return " ".join(filter(None, sentences))
+
+
+def _inputs(work: CrossValidation, recipe: TrainingRecipe) -> str:
+    fitted = "as fitted without labels on each fold's training and validation cases"
+    if not recipe.projection:
+        return f"Features were standardised, {fitted}."
+    undone = recipe.projection.undo_colour and work.shifts
+    return (
+        f"Features were standardised and projected to {recipe.width(work.features.encoder.width)} "
+        f"principal axes{', through a Wiener filter against colour changes' if undone else ''}, "
+        f"{fitted}."
+    )
+
+
+def _tiles(work: CrossValidation, recipe: TrainingRecipe) -> str:
+    if recipe.random_tiles:
+        return f"A training step saw {recipe.random_tiles} random tiles of a bag."
+    if not (sampling := recipe.sampling) or max(work.sizes) <= sampling.drawn:
+        return "Training used every tile."
+    renewals = recipe.last_epochs()[:-1]
+    renewed = f", chosen again after epoch {' and '.join(map(str, renewals))}" if renewals else ""
+    return (
+        f"Training and early stopping used a sample of each bag{renewed}: the tiles that best "
+        "matched the witness filter or weighed most in the network's pooling, and up to "
+        f"{sample_size(sampling, len(work.plan.folds[0].seen))} random tiles ({sampling.drawn} in "
+        "a step), weighted to stand for the others. Calibration and predictions used every tile."
+    )
 
 
 def _colour(work: CrossValidation) -> str:
@@ -100,40 +127,15 @@ def _colour(work: CrossValidation) -> str:
     )
 
 
-def _short_lists(work: CrossValidation, trained: Sequence[TrainedFold]) -> str:
-    listed = {
-        fold.name: cost
-        for fold, cost in zip(work.plan.folds, work.costs, strict=True)
-        if cost.short_lists
-    }
-    if not listed:
-        return ""
-    cost, ends = next(iter(listed.values())), sizes.last_epochs(work.fitting.epochs)
-    where = "" if len(listed) == len(trained) else f" in folds {', '.join(listed)}"
-    renewed = f", made again after epoch {' and '.join(map(str, ends[:-1]))}" if ends[1:] else ""
-    text = (
-        f"Since the bags were large{where}, each fold's features were standardised and projected "
-        f"to {cost.rank} dimensions, both fitted without labels on its training and validation "
-        f"cases. Training and early stopping used a short list for each bag{renewed}: the tiles "
-        "that best matched the filter or weighed most in the network's pooling, and "
-        f"{sizes.sampled_tiles(cost.cases)} random tiles ({sizes.DRAWN_TILES} in a step), weighted "
-        "to stand for the others. Calibration and all predictions used every tile."
-    )
-    if dropped := [f"{some(t.dropped)} in fold {t.fold.name}" for t in trained if t.dropped]:
-        text += (
-            f" After epoch {ends[0]}, networks were dropped whose validation loss was over "
-            f"{DROPPED_ABOVE:g} times the best one's, and over two standard errors above it: "
-            f"{'; '.join(dropped)}."
-        )
-    return text
-
-
-def _candidate(candidate: Candidate) -> str:
-    if candidate.is_ridge:
+def _model(recipe: TrainingRecipe) -> str:
+    if recipe.is_ridge:
         return "linear (a ridge model of the bag's mean feature, with its penalty validated)"
-    details = [_option(name, value) for name, value in candidate.options.items()]
-    details += [f"Gaussian noise {candidate.noise:g}", f"{candidate.start} start"]
-    return f"{candidate.network} ({', '.join(details)})"
+    details = [_option(name, value) for name, value in recipe.options.items() if value is not None]
+    details += [
+        f"Gaussian noise {recipe.noise:g}",
+        "witness start" if recipe.start else "random start",
+    ]
+    return f"{recipe.network} ({', '.join(details)})"
 
 
 def _option(name: str, value: object) -> str:
@@ -145,7 +147,7 @@ def _option(name: str, value: object) -> str:
 
 def _selection(work: CrossValidation, trained: Sequence[TrainedFold]) -> str:
     sentences = []
-    if len(work.candidates) > 1:
+    if len(work.recipes) > 1:
         sentences.append(
             "Models whose validation loss was within two standard errors of the best were "
             "averaged, with the linear one counting as much as all networks together."

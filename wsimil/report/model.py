@@ -3,7 +3,7 @@
 import logging
 import platform
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -69,7 +69,8 @@ class Study:
 
 def work_warnings(work: CrossValidation) -> list[WarningRecord]:
     """Return the warnings that are known before training."""
-    found = training_warnings(work.plan, work.features, work.fitting)
+    sample = next((each.random_tiles for each in work.networks.values()), None)
+    found = training_warnings(work.plan, work.features, sample)
     return found + colour_warnings(len(work.shifts), work.unshifted)
 
 
@@ -151,9 +152,8 @@ def _training_details(study: Study, scored: Scored) -> TrainingDetails:
         settings={
             **work.splitting.model_dump(mode="json"),
             "group_by": plan.grouped_by,
-            **work.fitting.model_dump(mode="json"),
         },
-        candidates={name: asdict(candidate) for name, candidate in work.candidates.items()},
+        candidates={name: each.model_dump(mode="json") for name, each in work.recipes.items()},
         versions={"python": platform.python_version(), **{n: version(n) for n in _LIBRARIES}},
     )
 

@@ -49,9 +49,9 @@ def check(
     """
     chosen, cores = Settings(groups.CHECK, config, settings), allocation.cores()
     if chosen[Architecture].given():
-        from wsimil.training.candidates import candidates  # it loads torch
+        from wsimil.training.recipes import recipes_for  # it loads torch
 
-        candidates(chosen[Architecture])
+        recipes_for(chosen)
     checks = inspect_slides(
         find_slides(slides),
         chosen[Tiling],
@@ -82,7 +82,11 @@ def check(
         planned = split(cohort, chosen[Splitting], failed)
         planned.log_summary()
         log_warnings(planned.warnings)
-    estimates |= estimate_training(tiles, planned, cores=cores, memory=allocation.memory())
+    cases = [case.slides for case in planned.cases] if planned else list(zip(tiles))
+    sizes = [sum(tiles[slide] for slide in slides) for slides in cases]
+    estimates |= estimate_training(
+        sizes, chosen[Splitting], cores=cores, memory=allocation.memory()
+    )
     return Outcome(
         path=folder or Path.cwd(), rows=rows, failed=failed, metrics=estimates, report=page
     )

@@ -26,7 +26,6 @@ from wsimil.outputs.results import check_results_folder
 from wsimil.ownership import claim
 from wsimil.report.biomarkers import OVERVIEW_FILES, add_to_overview
 from wsimil.settings import (
-    Architecture,
     Compute,
     Drawing,
     Labelling,
@@ -40,7 +39,7 @@ from wsimil.stages.predict import check_free, predict_planned
 from wsimil.stages.train import train_on
 from wsimil.store.bag_set import BagSet
 from wsimil.store.store import Store
-from wsimil.training.candidates import candidates
+from wsimil.training.recipes import recipes_for
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +65,7 @@ def run(
     labels, ids = Path(labels), [source.id for source in sources]
 
     # Whatever can be refused is refused now, and not after hours of embedding.
-    candidates(chosen[Architecture])
+    recipes_for(chosen)
     several = several_to_train(chosen)
     columns = columns_of(chosen, several)
     plans = [checked_plan(labels, column, ids=ids) for column in columns]

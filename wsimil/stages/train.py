@@ -24,7 +24,6 @@ from wsimil.ownership import claim
 from wsimil.report.biomarkers import write_overview
 from wsimil.report.model import Study, model_outcome, work_warnings, write_model
 from wsimil.settings import (
-    Architecture,
     Compute,
     Features,
     Labelling,
@@ -38,8 +37,8 @@ from wsimil.settings import (
 from wsimil.slides.find import Source
 from wsimil.store.bag_set import BagSet
 from wsimil.store.store import Store
-from wsimil.training.candidates import candidates, fitting_for
 from wsimil.training.cross_validation import CrossValidation
+from wsimil.training.recipes import recipes_for
 
 log = logging.getLogger(__name__)
 
@@ -78,11 +77,10 @@ def train_on(
         planned = checked_plan(labels, column, ids=features.ids, lost=features.failed)
         cohort = with_scans(planned.cohort, planned.target, features.bags)
         works[column.name] = work = CrossValidation(
-            candidates=candidates(chosen[Architecture]),
+            recipes=recipes_for(chosen),
             features=features,
             plan=split(cohort, chosen[Splitting], features.failed),
             out=out / column.folder,
-            fitting=fitting_for(chosen),
             operating_point=chosen[OperatingPoint],
         )
         check_model_folder(work.out, work.plan, replace=replacing)
@@ -105,12 +103,12 @@ def _train(
     out, features = work.out, work.features
     with claim(out, writes=REPORT_FILES), logged(out, "train"):
         work.plan.cohort.log_reading()
-        if work.fitting.colour_augmentation:
+        if any(recipe.colour for recipe in work.recipes.values()):
             shifts, failed = measure_shifts(features, list(work.training_slides), compute, remote)
             work = replace(work, shifts=shifts, unshifted=failed)
         warnings = work_warnings(work)
         log_warnings(warnings)
-        networks = [candidate.network for candidate in work.candidates.values()]
+        networks = [recipe.network for recipe in work.recipes.values()]
         if is_finished(out, report_key := work.report_key(warnings), networks):
             log.info("%s is already trained on these slides with these settings.", out)
         else:
@@ -127,7 +125,7 @@ def _cross_validate(work: CrossValidation, compute: Compute, report_key: str) ->
         cohort = work.plan.cohort.with_copies(copies_among(moments))
         work = replace(work, features=features, plan=split(cohort, work.splitting, features.failed))
         work.plan.log_summary()
-        log.info("Training %s.", some(work.candidates))
+        log.info("Training %s.", some(work.recipes))
         trained, held_out = train_and_test(work, moments, compute)
         measures = measure_training_slides(work, moments, compute)
     return Study(

@@ -93,6 +93,10 @@ class Bag:
         every = (slice(start, start + step) for start in range(0, self.slide.n_tiles, step))
         return [span for span in every if self._kept[span].any()]
 
+    def count(self, span: slice) -> int:
+        """Return the number of kept tiles in a span."""
+        return int(self._kept[span].sum())
+
     def read(self, span: slice = slice(None)) -> NDArray[np.float16]:
         """Return the kept features of a span, or all: (rows, D)."""
         return self._checked(lambda: self._array[span], span)
@@ -101,7 +105,7 @@ class Bag:
         """Return some of the kept features. One chunk is in memory at a time."""
         found, start = np.empty((len(rows), self.features.encoder.width), np.float16), 0
         for span in self.spans():
-            end = start + int(self._kept[span].sum())
+            end = start + self.count(span)
             if (inside := (start <= rows) & (rows < end)).any():
                 found[inside] = self.read(span)[rows[inside] - start]
             start = end

@@ -1,36 +1,46 @@
 """Stored bags as tensors."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
 from torch import Tensor
 
+from wsimil.models.batch import BagBatch, Loaded, joined
 from wsimil.store.bag import Bag
 
-_WHOLE_VALUES = 2**25
+WHOLE_VALUES = 2**25
 """A bag of more values than this goes through a network in chunks."""
 
-Loaded = Tensor | list[Callable[[], Tensor]]
-"""A bag, (K, D); or, if it is very large, functions that each load a chunk of it."""
 
+def stored_chunks(bags: Sequence[Bag]) -> list[Callable[[], BagBatch]]:
+    """Return functions that each read one chunk of these bags, which count as one."""
 
-def pieces(bag: Loaded) -> Iterator[Tensor]:
-    """Yield a bag's rows, a chunk at a time."""
-    yield from [bag] if isinstance(bag, Tensor) else (load() for load in bag)
+    def read(bag: Bag, span: slice, coords_um: Tensor | None, first_row: int) -> BagBatch:
+        return BagBatch.of(torch.from_numpy(bag.read(span)), coords_um, first_row)
 
-
-def stored_chunks(bags: Sequence[Bag]) -> list[Callable[[], Tensor]]:
-    """Return functions that each read one chunk of these bags, as stored."""
-
-    def read(bag: Bag, span: slice) -> Tensor:
-        return torch.from_numpy(bag.read(span))
-
-    return [partial(read, bag, span) for bag in bags for span in bag.spans()]
+    chunks: list[Callable[[], BagBatch]] = []
+    first_row = 0
+    for bag in bags:
+        centres, start = _centres_um(bag), 0
+        for span in bag.spans():
+            end = start + bag.count(span)
+            own = None if centres is None else centres[start:end]
+            chunks.append(partial(read, bag, span, own, first_row + start))
+            start = end
+        first_row += len(bag)
+    return chunks
 
 
 def load_stored(bags: Sequence[Bag]) -> Loaded:
     """Return the bags as one, read at once unless it is very large."""
     chunks = stored_chunks(bags)
     values = sum(map(len, bags)) * bags[0].features.encoder.width
-    return torch.cat([read() for read in chunks]) if values <= _WHOLE_VALUES else chunks
+    return joined([read() for read in chunks]) if values <= WHOLE_VALUES else chunks
+
+
+def _centres_um(bag: Bag) -> Tensor | None:
+    edge, mpp = bag.slide.tile_px_level0, bag.slide.mpp
+    if not (edge and mpp) or (coords := bag.coords()) is None:
+        return None
+    return torch.from_numpy((coords + edge / 2) * mpp).float()

@@ -3,8 +3,8 @@
 import numpy as np
 
 from wsimil.arrays import Floats
+from wsimil.targets.objective import Calibration
 from wsimil.targets.scored import Labels
-from wsimil.targets.target import Calibration
 
 _SCALES = (0.02, 5.0)
 """A scale stays positive, so that calibration never reverses a ranking."""

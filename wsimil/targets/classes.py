@@ -13,8 +13,9 @@ from wsimil.settings import TaskName
 from wsimil.targets import class_figures
 from wsimil.targets.chance import chance_warnings
 from wsimil.targets.class_calibration import calibrate_logits, threshold_probabilities
+from wsimil.targets.objective import Calibration
 from wsimil.targets.scored import Figures, Interval, Labels, Scored
-from wsimil.targets.target import Calibration, no_call
+from wsimil.targets.target import no_call
 from wsimil.warning import WarningKind, WarningRecord, warning
 
 if TYPE_CHECKING:
@@ -51,6 +52,14 @@ class Classes:
     @property
     def strata(self) -> list[str]:
         return self.names
+
+    @property
+    def readout(self) -> Floats:
+        return np.eye(len(self.names))
+
+    @property
+    def gives_value(self) -> bool:
+        return False
 
     def describe(self, labels: Labels) -> str:
         sizes = ", ".join(f"{(labels == c).sum()} {name}" for c, name in enumerate(self.names))

@@ -10,9 +10,9 @@ from wsimil.arrays import Floats, Texts
 from wsimil.settings import TaskName
 from wsimil.targets import regression_figures
 from wsimil.targets.chance import chance_warnings
+from wsimil.targets.objective import Calibration
 from wsimil.targets.scored import Figures, Interval, Labels, Scored
 from wsimil.targets.single_output import LEAST_SCALE, SingleOutput
-from wsimil.targets.target import Calibration
 from wsimil.warning import WarningKind, WarningRecord, warning
 
 if TYPE_CHECKING:

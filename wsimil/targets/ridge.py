@@ -7,8 +7,8 @@ import numpy as np
 from scipy.optimize import minimize
 
 from wsimil.arrays import Floats
+from wsimil.targets.objective import Calibration, Objective
 from wsimil.targets.scored import Labels
-from wsimil.targets.target import Calibration, Target
 
 FEATURE_PENALTIES = (3000.0, 1000.0, 300.0, 100.0, 30.0, 10.0)
 """For a few hundred standardised features. Of those that do equally well, the first is taken."""
@@ -20,22 +20,23 @@ Split = tuple[Sequence[int], Sequence[int]]
 
 @dataclass(frozen=True, kw_only=True)
 class Ridge:
-    """outputs = ((x - mean) / std) @ weight + bias. For classes, the logits sum to zero."""
+    """outputs = (((x - mean) / std) @ weight + bias) @ readout. Logits sum to zero."""
 
     mean: Floats
     std: Floats
     weight: Floats
     bias: Floats
+    readout: Floats
 
     def __call__(self, x: Floats) -> Floats:
-        return np.asarray((x - self.mean) / self.std @ self.weight + self.bias)
+        return np.asarray(((x - self.mean) / self.std @ self.weight + self.bias) @ self.readout)
 
 
 @dataclass(frozen=True, kw_only=True)
 class RidgeProblem:
     """The features and labels of all cases. Each fit uses only the cases that it is given."""
 
-    target: Target
+    objective: Objective
     x: Floats
     labels: Labels
     noise: Floats | None = None
@@ -46,10 +47,10 @@ class RidgeProblem:
 
     def fit(self, train: Sequence[int], penalties: Sequence[float]) -> list[Ridge]:
         """Fit a model for each penalty."""
-        x, count = self.x[list(train)], len(self.target.outputs)
+        x, count = self.x[list(train)], len(readout := self.objective.readout)
         mean, std = x.mean(0), np.maximum(x.std(0), 0.01 * x.std(0).mean() or 1)
         x = (x - mean) / std
-        labels = self.target.training_labels(self.labels[list(train)], range(len(train)))
+        labels = self.objective.training_labels(self.labels[list(train)], range(len(train)))
         noise = x[:0] if self.noise is None else self.noise / std
         noise = noise * np.sqrt(len(x) / max(1, len(noise)))
         left, singular, axes = np.linalg.svd(np.vstack([x, noise]), full_matrices=False)
@@ -62,18 +63,19 @@ class RidgeProblem:
             quadratic = np.diag(penalty * gains**2) + _CURVATURE * added.T @ added
             found = self._minimise(design, labels, np.pad(quadratic, (0, 1)), count)
             weight = axes.T @ (gains[:, None] * found[:-1])
-            models.append(Ridge(mean=mean, std=std, weight=weight, bias=found[-1] * design[0, -1]))
+            bias = found[-1] * design[0, -1]
+            models.append(Ridge(mean=mean, std=std, weight=weight, bias=bias, readout=readout))
         return models
 
     def _minimise(self, design: Floats, labels: Labels, quadratic: Floats, count: int) -> Floats:
-        def objective(flat: Floats) -> tuple[float, Floats]:
+        def penalised(flat: Floats) -> tuple[float, Floats]:
             weights = flat.reshape(-1, count)
-            loss, gradient = self.target.linear_loss(design @ weights, labels)
+            loss, gradient = self.objective.linear_loss(design @ weights, labels)
             shrinking = quadratic @ weights
             return loss + (shrinking * weights).sum() / 2, (design.T @ gradient + shrinking).ravel()
 
         start = np.zeros(design.shape[1] * count)
-        return np.asarray(minimize(objective, start, jac=True, method="L-BFGS-B").x).reshape(
+        return np.asarray(minimize(penalised, start, jac=True, method="L-BFGS-B").x).reshape(
             -1, count
         )
 
@@ -86,7 +88,7 @@ class RidgeProblem:
             outputs = [
                 model(self.x[list(val)]) for model, (_, val) in zip(models, splits, strict=True)
             ]
-            fit = self.target.calibrate(np.concatenate(outputs), self.labels[cases], linear=True)
+            fit = self.objective.calibrate(np.concatenate(outputs), self.labels[cases], linear=True)
             assert fit.losses is not None
             found = Validated(
                 penalty=penalty, models=list(models), calibration=fit, loss=fit.losses.mean()

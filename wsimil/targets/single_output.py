@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar
 
+import numpy as np
+
 from wsimil.arrays import Floats
 
 if TYPE_CHECKING:
@@ -20,6 +22,14 @@ class SingleOutput:
     @property
     def outputs(self) -> list[str]:
         return [self.output]
+
+    @property
+    def readout(self) -> Floats:
+        return np.eye(1)
+
+    @property
+    def gives_value(self) -> bool:
+        return True
 
     def case_weights(self, labels: "Tensor", among: Sequence[int]) -> "Tensor":
         return labels.new_ones(len(labels))

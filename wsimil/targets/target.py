@@ -1,18 +1,13 @@
 """The interface between a kind of label and the rest of wsimil."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from wsimil.arrays import Floats, Texts
 from wsimil.settings import TaskName
+from wsimil.targets.objective import Objective
 from wsimil.targets.scored import Figures, Interval, Labels, Scored
 from wsimil.warning import WarningRecord
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from wsimil.models.bag_model import BagModel, BagOutputs
 
 Label = Any
 """A case's label as numbers: a class's index, a value, or a time with its event."""
@@ -23,37 +18,13 @@ def no_call(outputs: Collection[str]) -> str:
     return "no call" if "uncertain" in outputs else "uncertain"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Calibration:
-    """Calibrated outputs are `scale × outputs + shift`."""
-
-    scale: float
-    shift: list[float]
-    priors: list[float]
-    """The prediction for a case of which nothing is known. It is the default threshold."""
-    losses: Floats | None
-    """Each validation case's loss after calibration, if the outputs could be calibrated."""
-
-
-class Target(Protocol):
-    """What is predicted, and all that depends on it.
-
-    A model gives `outputs`, which become `values` for people to read: for classes, these are
-    logits and probabilities. A `decision` puts the values into a word or two.
-    """
+class Target(Objective, Protocol):
+    """What is predicted, and all that depends on it. A `decision` puts values into a word or two."""
 
     @property
     def task(self) -> TaskName: ...
 
     # Labels and folds
-
-    @property
-    def outputs(self) -> list[str]:
-        """The name of each of a model's outputs, as in the column `evidence_<name>`."""
-
-    @property
-    def strata(self) -> list[str]:
-        """The names of the groups by which the folds are stratified."""
 
     def describe(self, labels: Labels) -> str:
         """Return what the log should say of a cohort's labels."""
@@ -67,39 +38,10 @@ class Target(Protocol):
     def label_columns(self, text: str) -> dict[str, Any]:
         """Return a label's cells in `predictions.csv`. An unlabelled slide's text is empty."""
 
-    def stratify(self, labels: Labels) -> list[int]:
-        """Return each label's index in `strata`. It may depend on the other labels."""
-
-    # Training
-
-    def training_labels(self, labels: Labels, among: Sequence[int]) -> Labels:
-        """Put all labels on the scale of the loss, which is fitted to the cases `among` alone."""
-
-    def case_weights(self, labels: "Tensor", among: Sequence[int]) -> "Tensor":
-        """Return every case's weight in the loss, for training on the cases `among`."""
-
-    def loss(self, model: "BagModel", result: "BagOutputs", labels: "Tensor") -> "Tensor":
-        """Return each bag's training loss, (B,)."""
-
-    def validation_loss(self, model: "BagModel", outputs: "Tensor", labels: "Tensor") -> "Tensor":
-        """Return each bag's loss for early stopping, (B,), from outputs (B, heads, C)."""
-
-    def linear_loss(self, outputs: Floats, labels: Labels) -> tuple[float, Floats]:
-        """Return a linear model's summed loss for `training_labels`, and its gradient, (N, C)."""
-
-    def calibrate(self, outputs: Floats, labels: Labels, *, linear: bool) -> Calibration:
-        """Fit the calibration to validation cases. See `BagModel.linear`."""
-
     def group_values(self, groups: Texts, labels: Labels, others: Texts) -> Floats:
         """Predict cases of the groups `others` from the labels of the same group alone."""
 
     # Predictions
-
-    def values(self, outputs: Floats) -> Floats:
-        """Turn calibrated outputs, (N, C), into values."""
-
-    def outputs_of(self, values: Floats) -> Floats:
-        """Turn values back into outputs."""
 
     def decide(self, values: Sequence[float] | Floats, thresholds: Sequence[float]) -> str:
         """Return the decision for one prediction."""
@@ -144,6 +86,3 @@ class Target(Protocol):
 
     def how_figures_are_computed(self, scored: Scored) -> str:
         """Explain the headline figure for a report."""
-
-    def how_it_is_trained(self) -> str:
-        """Describe the loss and the calibration for a manuscript."""

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch.nn import Linear
 
+from wsimil.arrays import Floats
 from wsimil.cohort.cohort import stratified
 from wsimil.cohort.plan import Plan
 from wsimil.cohort.splits import Fold
@@ -17,18 +19,18 @@ from wsimil.outputs import keys
 from wsimil.outputs.distribution import TrainingDistribution
 from wsimil.outputs.members import member_notes
 from wsimil.outputs.model import FoldRecord, MemberRecord, ModelManifest, TrainingSlide
+from wsimil.outputs.training_recipe import TrainingRecipe
 from wsimil.recipe import Recipe
-from wsimil.settings import Fitting, OperatingPoint, Splitting
+from wsimil.settings import OperatingPoint, Splitting
 from wsimil.store.bag_set import BagSet
 from wsimil.store.moments import Moments
 from wsimil.store.shifts import FeatureShifts
 from wsimil.targets.operating_point import mean_on_logit_scale, thresholds_at
 from wsimil.targets.scored import Labels
-from wsimil.training.blending import Blend, blend, by_case, has_learned
-from wsimil.training.candidates import Candidate
-from wsimil.training.colour_shifts import Shifts, colour_shifts
-from wsimil.training.costs import USUAL_LAYERS, FoldCost, fold_costs
-from wsimil.training.tasks import Cases
+from wsimil.training.cases import Cases
+from wsimil.training.estimate import Memory
+from wsimil.training.recipes import make_network
+from wsimil.training.selection import Blend, blend, by_case, has_learned
 from wsimil.training.workspace import MemberId, Workspace
 from wsimil.warning import WarningRecord
 
@@ -37,7 +39,7 @@ from wsimil.warning import WarningRecord
 class LearningCurve:
     """One member's losses, by epoch."""
 
-    candidate: str
+    recipe: str
     train_loss: list[float]
     val_loss: list[float]
     kept_epoch: int
@@ -51,8 +53,6 @@ class TrainedFold:
     blend: Blend
     members: list[MemberRecord]
     curves: list[LearningCurve]
-    dropped: list[str]
-    """The candidates that were far behind after a few epochs, and were trained no further."""
     thresholds: list[float]
     learned: bool
 
@@ -68,8 +68,8 @@ class CrossValidation:
     features: BagSet
     plan: Plan
     out: Path
-    candidates: dict[str, Candidate]
-    fitting: Fitting
+    recipes: dict[str, TrainingRecipe]
+    """Those with networks share one projection and one way of sampling."""
     operating_point: OperatingPoint
     shifts: Mapping[str, FeatureShifts] = field(default_factory=dict)
     """How the features of some slides move when their tiles are changed."""
@@ -81,17 +81,16 @@ class CrossValidation:
         return self.plan.splitting
 
     @property
-    def networks(self) -> dict[str, Candidate]:
-        """The candidates that are trained by gradient steps."""
-        return {name: each for name, each in self.candidates.items() if not each.is_ridge}
+    def networks(self) -> dict[str, TrainingRecipe]:
+        """The recipes that are trained by gradient steps."""
+        return {name: each for name, each in self.recipes.items() if not each.is_ridge}
 
     @cached_property
     def key(self) -> str:
         return keys.model_key(
             plan=self.plan,
             bags=self.features.bags,
-            candidates={name: each.identity for name, each in self.candidates.items()},
-            fitting=self.fitting,
+            recipes=self.recipes,
             seed=self.splitting.seed,
             shifted=self.shifts,
         )
@@ -133,20 +132,18 @@ class CrossValidation:
         return [sum(len(bags[slide]) for slide in case.slides) for case in self.plan.cases]
 
     @cached_property
-    def costs(self) -> list[FoldCost]:
-        """Each fold's time and memory, and whether it trains on short lists."""
-        candidates = self.networks.values()
-        whole = self.fitting.whole_bags or self.fitting.sample_tiles is not None
-        layers = (each.options.get("widths", USUAL_LAYERS) for each in candidates)
-        return fold_costs(
-            self.plan.folds,
-            self.sizes,
-            strata=len(self.plan.target.strata),
-            width=self.features.encoder.width,
-            layers=max(layers, key=sum, default=()),
-            epochs=self.fitting.epochs,
-            whole_bags=whole or not candidates or not all(each.short_lists for each in candidates),
-        )
+    def memory(self) -> dict[str, Memory]:
+        """What a worker needs for each recipe."""
+        return {
+            name: Memory(
+                recipe=self.recipes[name],
+                sizes=self.sizes,
+                width=self.features.encoder.width,
+                values_a_tile=sum(m.out_features for m in model.modules() if isinstance(m, Linear)),
+                chunkable=model.chunkable or self.recipes[name].sampling is not None,
+            )
+            for name, model in self._models.items()
+        }
 
     def cases(self, indices: Iterable[int]) -> Cases:
         """Return some cases, in a form that can be handed to a worker."""
@@ -156,17 +153,19 @@ class CrossValidation:
             store=self.features.store,
             encoder=self.features.encoder.name,
             by_index=dict(zip(indices, cases, strict=True)),
+            sizes={index: self.sizes[index] for index in indices},
         )
 
-    def colour_shifts(self, indices: Iterable[int]) -> Shifts:
-        """Return the shifts that members who train on these cases are augmented with."""
+    def colour_shifts(self, indices: Iterable[int]) -> Floats:
+        """Return the colour shifts, (shifts, D), of those of some cases that have any."""
         slides = (slide for index in indices for slide in self.plan.cases[index].slides)
-        return colour_shifts(self.shifts, slides, self.features.encoder.width)
+        found = [self.shifts[slide].colour for slide in slides if slide in self.shifts]
+        return np.concatenate([np.empty((0, self.features.encoder.width), np.float32), *found])
 
-    def members(self, fold: int, candidates: Iterable[str]) -> list[MemberId]:
-        """Return a fold's members of some candidates."""
+    def members(self, fold: int, recipes: Iterable[str]) -> list[MemberId]:
+        """Return a fold's networks of some recipes: one for each inner split."""
         splits = range(len(self.plan.folds[fold].members))
-        return [MemberId(fold=fold, split=s, candidate=name) for name in candidates for s in splits]
+        return [MemberId(fold=fold, split=s, recipe=name) for name in recipes for s in splits]
 
     def member_file(self, member: MemberId) -> str:
         """Return where a finished member is saved, relative to the model's folder."""
@@ -174,12 +173,6 @@ class CrossValidation:
 
     def is_saved(self, member: MemberId) -> bool:
         return member_notes(self.out / self.member_file(member)) is not None
-
-    def contenders(self, fold: int) -> list[str]:
-        """Return a fold's candidates, but for those that a saved member records as dropped."""
-        files = (self.out / self.member_file(m) for m in self.members(fold, self.networks))
-        dropped = next(filter(None, map(member_notes, files)), {}).get("dropped", [])
-        return [name for name in self.candidates if name not in dropped]
 
     def validation(self, fold: int) -> tuple[list[int], Labels]:
         """Return the cases that any member of a fold validates on, and their labels."""
@@ -215,8 +208,9 @@ class CrossValidation:
             tiling=self.recipe.tiling,
             encoder=self.features.encoder,
             recipe=self.recipe,
-            exact_evidence=all(model.additive for model in self._models),
-            linear=all(model.linear for model in self._models),
+            training=self.recipes,
+            exact_evidence=all(model.additive for model in self._models.values()),
+            linear=all(model.linear for model in self._models.values()),
             bag=self.splitting.bag,
             members=[member for each in trained for member in each.members],
             folds={
@@ -244,10 +238,10 @@ class CrossValidation:
         )
 
     @cached_property
-    def _models(self) -> list[BagModel]:
-        """An untrained model of each candidate, to ask for its properties."""
-        sizes = self.features.encoder.width, len(self.plan.target.outputs)
-        return [candidate.make(*sizes) for candidate in self.candidates.values()]
+    def _models(self) -> dict[str, BagModel]:
+        """An untrained network of each recipe, to ask for its properties."""
+        sizes = self.features.encoder.width, len(self.plan.target.readout)
+        return {name: make_network(recipe, *sizes) for name, recipe in self.recipes.items()}
 
     def _notes(self, file: str) -> dict[str, Any]:
         if (notes := member_notes(self.out / file)) is None:
@@ -257,7 +251,7 @@ class CrossValidation:
     def _blend(self, number: int, fold: Fold) -> TrainedFold:
         files = {
             name: [self.member_file(member) for member in self.members(number, [name])]
-            for name in self.contenders(number)
+            for name in self.recipes
         }
         notes = {file: self._notes(file) for name in files for file in files[name]}
         outputs = {
@@ -270,15 +264,15 @@ class CrossValidation:
             target,
             {name: by_case((outputs[file] for file in files[name]), val) for name in files},
             labels,
-            linear=all(model.linear for model in self._models),
+            linear=all(model.linear for model in self._models.values()),
         )
         kept = [(name, file) for name in chosen.weights for file in files[name]]
         members = [
             MemberRecord(
                 file=file,
                 checksum=notes[file]["checksum"],
-                network=self.candidates[name].network,
-                options=self.candidates[name].options,
+                network=self.recipes[name].network,
+                options=self.recipes[name].options,
                 fold=fold.name,
                 weight=chosen.weights[name] / (len(fold.members) * len(self.plan.folds)),
                 scale=chosen.calibration.scale,
@@ -288,7 +282,7 @@ class CrossValidation:
         ]
         curves = [
             LearningCurve(
-                candidate=name,
+                recipe=name,
                 train_loss=notes[file]["train_loss"],
                 val_loss=notes[file]["val_loss"],
                 kept_epoch=notes[file]["epoch"],
@@ -300,13 +294,11 @@ class CrossValidation:
         if self.operating_point.asked:
             probabilities = target.values(chosen.validation_outputs)
             thresholds = thresholds_at(self.operating_point, probabilities, labels)
-        dropped = [name for name in self.candidates if name not in files]
         return TrainedFold(
             fold=fold,
             blend=chosen,
             members=members,
             curves=curves,
-            dropped=dropped,
             thresholds=thresholds,
             learned=has_learned(target, chosen.validation_outputs, labels),
         )

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-WEIGHT_DECAY = 0.05
+from wsimil.outputs.training_recipe import Optimisation
 
 
 class AdamW:
     """The moments of some weights."""
 
-    def __init__(self, weights: Iterable[Tensor], learning_rate: float) -> None:
-        self._weights, self._learning_rate = list(weights), learning_rate
+    def __init__(self, weights: Iterable[Tensor], rule: Optimisation) -> None:
+        self._weights, self._rule = list(weights), rule
         self.state: dict[str, Tensor] = {}
         for index, weight in enumerate(self._weights):
             self.state[f"{index}.mean"] = torch.zeros_like(weight)
@@ -38,8 +38,8 @@ class AdamW:
             amsgrad=False,
             beta1=0.9,
             beta2=0.999,
-            lr=self._learning_rate,
-            weight_decay=WEIGHT_DECAY,
+            lr=self._rule.learning_rate,
+            weight_decay=self._rule.weight_decay,
             eps=1e-8,
             maximize=False,
         )

@@ -7,92 +7,74 @@ there. The search is a matched filter, fitted to bags and not to labelled tiles.
 A class here is one of the target's strata.
 """
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
-from wsimil.store.tensors import Loaded, pieces
-from wsimil.training.feeding import Feeder, Tiles, upload
-from wsimil.training.sizes import (
-    WITNESS_BAGS_A_CLASS,
-    WITNESS_COMPONENTS,
-    WITNESS_PROBES,
-    WITNESS_TILES,
-)
+from wsimil.models import Network
+from wsimil.models.bag_model import BagModel
+from wsimil.models.batch import BagBatch, Loaded, joined, pieces
+from wsimil.models.inputs import InputTransform
+from wsimil.outputs.training_recipe import WitnessStart
+from wsimil.store.tensors import stored_chunks
+from wsimil.training.cases import Cases, Tick
+from wsimil.training.feeder import upload
 
-LEAST_SPREAD = 0.05
-"""Whitening does not magnify a component of less spread than this any further."""
-_WHITENING_TILES = 16_000
 _BLOCK_ROWS = 1024
-_AVERAGED = 8
-_ROUNDS = 3
-_OTHERS = 8
 
 Flags = NDArray[np.bool_]
 
 
-class WitnessSearch:
-    """How well some tiles of each class match each bag. Several members can share one search."""
-
-    def __init__(
-        self,
-        bags: list[Tensor],
-        classes: Sequence[int],
-        rng: np.random.Generator,
-        tick: Callable[[], None],
-    ) -> None:
-        """Take whitened bags, and the class of each."""
-        self._bags = bags
-        own = (np.equal(classes, c) for c in range(max(classes) + 1))
-        self._probes = [_probe(bags, flags, rng, tick) for flags in own]
-
-    def filters(self, among: Flags) -> Tensor:
-        """Return a filter for each class, (C, components), from the bags `among` alone.
-
-        The best one's response has unit variance. A class without a tile of its own, such as
-        normal tissue, gets a filter that is nearly silent.
-        """
-        found = [_signature(self._bags, probes, among) for probes in self._probes]
-        signatures, contrasts = (torch.stack(part) for part in zip(*found, strict=True))
-        gains = (contrasts.clamp(min=1e-6) / contrasts.max().clamp(min=1e-6)) ** 2
-        return gains[:, None] * signatures
-
-
 def witness_filters(
-    feeder: Feeder,
-    classes: dict[int, int],
+    start: WitnessStart,
+    cases: Cases,
+    training: list[list[int]],
+    *,
+    transform: InputTransform,
+    whitening: Tensor,
     rng: np.random.Generator,
-    tick: Callable[[], None],
+    tick: Tick,
 ) -> Tensor:
-    """Return one member's filters, (C, D), given the class of each of its training cases."""
-    turns = in_turns(classes, rng)
-    within = int((feeder.sizes[turns].cumsum() <= WITNESS_TILES).sum())
-    chosen = turns[: max(len(set(classes.values())), within)]
-    white = _whitening(feeder, chosen)
-    bags, step = [], thinning(feeder.sizes[chosen].sum())
+    """Return a filter for each class, from each list of `training` cases alone: (lists, C, D).
+
+    The filters are in the space of the transform's output, which `whitening` starts from.
+    """
+    chosen, white = _searched_cases(start, cases, training, rng), whitening[:, : start.components]
+    # Even the fewest bags can have too many tiles.
+    step, bags = -(-sum(cases.sizes[case] for case in chosen) // start.most_tiles), []
     for case in chosen:
-        parts = pieces(feeder.load(case).rows)
-        bags.append(torch.cat([rows[::step].float() @ white for rows in parts]))
+        chunks = (read().features[0, ::step] for read in stored_chunks(cases.bags(case)))
+        bags.append(torch.cat([transform(rows.to(white.device)) @ white for rows in chunks]))
         tick()
-    search = WitnessSearch(bags, [classes[case] for case in chosen], rng, tick)
-    return search.filters(np.ones(len(bags), bool)) @ white.T
+    classes = np.array([cases.by_index[case].stratum for case in chosen])
+    probes = [_probe(start, bags, classes == c, rng, tick) for c in np.unique(classes)]
+    filters = [_filters(start, bags, probes, np.isin(chosen, train)) for train in training]
+    return torch.stack(filters) @ white.T
 
 
-def in_turns(classes: dict[int, int], rng: np.random.Generator) -> list[int]:
-    """Return a sample of the cases, ordered so that any first part has the classes in balance."""
-    shuffled = rng.permutation(list(classes)).tolist()
-    by_class = [[i for i in shuffled if classes[i] == c] for c in sorted(set(classes.values()))]
-    turns = range(WITNESS_BAGS_A_CLASS)
-    return [cases[turn] for turn in turns for cases in by_class if turn < len(cases)]
+def first_layer(network: BagModel, features: int) -> nn.Linear | None:
+    """Return the layer that takes the tiles' features, if it is a linear one."""
+    layers = (module for module in network.modules() if isinstance(module, nn.Linear))
+    return next((layer for layer in layers if layer.in_features >= features), None)
 
 
-def thinning(tiles: int) -> int:
-    """Return the step through the rows, where even the fewest bags have too many tiles."""
-    return -(-int(tiles) // WITNESS_TILES)
+def point_at_witnesses(network: BagModel, filters: Tensor, start: WitnessStart) -> None:
+    """Point the first layer's units along the filters, and silence the classifier.
+
+    A random classifier would start out confident, and wrong half the time.
+    """
+    layer = first_layer(network, filters.shape[1])
+    assert layer
+    weight = layer.weight.data.mul_(start.random_share)[:, : filters.shape[1]]
+    gains = start.gain * torch.randn(len(weight), 1).abs().to(weight)
+    weight.add_(gains * filters[torch.arange(len(weight)) % len(filters)])
+    last = [module for module in network.modules() if isinstance(module, nn.Linear)][-1]
+    head = network.classifiers if isinstance(network, Network) else last
+    for parameter in head.parameters() if head is not layer else ():
+        parameter.data.zero_()
 
 
 def strong_filters(filters: Tensor) -> Tensor:
@@ -100,24 +82,35 @@ def strong_filters(filters: Tensor) -> Tensor:
     return filters[filters.norm(dim=1) >= filters.norm(dim=1).max() / 2]
 
 
-def witness_and_others(bag: Loaded, filters: Tensor, rng: np.random.Generator) -> Tiles:
+def witness_and_others(
+    bag: Loaded, filters: Tensor, start: WitnessStart, rng: np.random.Generator
+) -> BagBatch:
     """Return the best tile of each filter, and up to a few tiles at random."""
 
-    def best_and_random(rows: Tensor, count: int) -> Tensor:
-        others = upload(rng.integers(len(rows), size=count), rows.device)
-        return rows[torch.cat([(rows.float() @ filters.T).argmax(0), others])]
+    def best_and_random(part: BagBatch, count: int) -> BagBatch:
+        others = upload(rng.integers(len(part), size=count), filters.device)
+        return part[torch.cat([(part.features[0].float() @ filters.T).argmax(0), others])]
 
-    drawn = torch.cat([best_and_random(rows, _OTHERS) for rows in pieces(bag)])
-    return Tiles(best_and_random(drawn, int(rng.integers(_OTHERS))))
+    drawn = joined([best_and_random(part, start.warm_up_tiles) for part in pieces(bag)])
+    return best_and_random(drawn, int(rng.integers(start.warm_up_tiles)))
 
 
-def _whitening(feeder: Feeder, cases: list[int]) -> Tensor:
-    """Return the map from standardised features to their leading components, at unit variance."""
-    step = 1 + feeder.sizes[cases].sum() // _WHITENING_TILES
-    rows = (part[::step] for case in cases for part in pieces(feeder.load(case).rows))
-    x = torch.cat([part.to(torch.float32, copy=True) for part in rows])
-    _, variances, axes = torch.svd_lowrank(x.T @ x / len(x), min(WITNESS_COMPONENTS, *x.shape))
-    return torch.div(axes, variances.sqrt().clamp(min=LEAST_SPREAD))
+def _searched_cases(
+    start: WitnessStart, cases: Cases, training: list[list[int]], rng: np.random.Generator
+) -> list[int]:
+    """Sample the classes equally, up to a limit on tiles. Each split gets a case of each."""
+    classes = {index: case.stratum for index, case in cases.by_index.items()}
+    shuffled = rng.permutation(list(classes)).tolist()
+    by_class = [[i for i in shuffled if classes[i] == c] for c in sorted(set(classes.values()))]
+    turns = [own[turn] for turn in range(start.bags_a_class) for own in by_class if turn < len(own)]
+    needed = {
+        next(i for i in (*turns, *train) if classes[i] == stratum and i in train)
+        for train in training
+        for stratum in {classes[case] for case in train}
+    }
+    ordered = [*sorted(needed), *(case for case in turns if case not in needed)]
+    within = int((np.cumsum([cases.sizes[case] for case in ordered]) <= start.most_tiles).sum())
+    return ordered[: max(len(needed), within)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,10 +127,10 @@ class _Probes:
 
 
 def _probe(
-    bags: list[Tensor], own: Flags, rng: np.random.Generator, tick: Callable[[], None]
+    start: WitnessStart, bags: list[Tensor], own: Flags, rng: np.random.Generator, tick: Tick
 ) -> _Probes:
     inside = np.flatnonzero(own)
-    each = -(-WITNESS_PROBES // len(inside))
+    each = -(-start.probes // len(inside))
     picks = [bags[i][rng.permutation(len(bags[i]))[:each]] for i in inside]
     tiles = torch.nn.functional.normalize(torch.cat(picks))
     best = []
@@ -150,7 +143,23 @@ def _probe(
     return _Probes(own=own, tiles=tiles, origins=origins, responses=responses)
 
 
-def _signature(bags: list[Tensor], probes: _Probes, among: Flags) -> tuple[Tensor, Tensor]:
+def _filters(
+    start: WitnessStart, bags: list[Tensor], probes: list[_Probes], among: Flags
+) -> Tensor:
+    """Return a filter for each class, from the bags `among` alone.
+
+    The best one's response has unit variance. A class without a tile of its own, such as normal
+    tissue, gets a filter that is nearly silent.
+    """
+    found = [_signature(start, bags, own, among) for own in probes]
+    signatures, contrasts = (torch.stack(part) for part in zip(*found, strict=True))
+    gains = (contrasts.clamp(min=1e-6) / contrasts.max().clamp(min=1e-6)) ** 2
+    return gains[:, None] * signatures
+
+
+def _signature(
+    start: WitnessStart, bags: list[Tensor], probes: _Probes, among: Flags
+) -> tuple[Tensor, Tensor]:
     """Return a unit vector that only one class's bags have a tile along, and by what margin."""
     inside = np.flatnonzero(probes.own & among)
     own, rest = torch.from_numpy(inside), torch.from_numpy(among & ~probes.own)
@@ -161,8 +170,8 @@ def _signature(bags: list[Tensor], probes: _Probes, among: Flags) -> tuple[Tenso
     level, others = responses[own].nanmean(0), responses[rest]
     variance = (responses[own] - level).square().nanmean(0) + others.var(0, correction=0)
     contrast = ((level - others.mean(0)) / variance.sqrt().clamp(min=1e-3)).nan_to_num()
-    top = contrast.argsort(descending=True, stable=True)[:_AVERAGED]
+    top = contrast.argsort(descending=True, stable=True)[: start.averaged]
     signature = tiles[top].mean(0)
-    for _ in range(_ROUNDS):
+    for _ in range(start.refinements):
         signature = torch.stack([bags[i][(bags[i] @ signature).argmax()] for i in inside]).mean(0)
     return torch.nn.functional.normalize(signature, dim=0), contrast[top].mean()

@@ -13,18 +13,30 @@ from torch import Tensor
 
 from wsimil.errors import WsimilError
 from wsimil.files import atomic
+from wsimil.models.inputs import InputTransform
 
 
 @dataclass(frozen=True, kw_only=True)
 class MemberId:
-    """One network of a cross-validation: its fold, its inner split and its candidate."""
+    """One network of a cross-validation: its fold, its inner split and its recipe."""
 
     fold: int
     split: int
-    candidate: str
+    recipe: str
 
     def __str__(self) -> str:
-        return f"fold{self.fold}-{self.split}-{self.candidate}"
+        return f"fold{self.fold}-{self.split}-{self.recipe}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class FoldStart:
+    """What a fold's networks share. The tensors are in the space of the transform's output."""
+
+    transform: InputTransform
+    filters: Tensor
+    """Each inner split's witness filters, (splits, strata, D)."""
+    shifts: Tensor
+    """The colour shifts, (shifts, D)."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,17 +45,24 @@ class Workspace:
 
     folder: Path
 
-    def fold_start(self, fold: int) -> Path:
-        """A fold's projection, and its inner splits' witness filters."""
+    def start(self, fold: int) -> Path:
         return self.folder / f"fold{fold}-start.safetensors"
 
-    def lists(self, round_: int) -> Path:
-        """The folder of a round's short lists."""
-        return self.folder / f"lists{round_}"
+    def write_start(self, fold: int, start: FoldStart) -> None:
+        own = {"filters": start.filters, "shifts": start.shifts}
+        write_tensors(self.start(fold), start.transform.tensors() | own)
 
-    def lists_of(self, case: int, fold: int, round_: int) -> Path:
-        """A case's short lists, for the members of a fold."""
-        return self.lists(round_) / f"fold{fold}" / f"case{case}.safetensors"
+    def read_start(self, fold: int, device: str) -> FoldStart:
+        saved = self.read_tensors(self.start(fold))
+        tensors = {name: tensor.to(device, copy=True) for name, tensor in saved.items()}
+        return FoldStart(transform=InputTransform.take_from(tensors), **tensors)
+
+    def samples_folder(self, round_: int) -> Path:
+        return self.folder / f"samples{round_}"
+
+    def samples(self, round_: int, fold: int, first_case: int) -> Path:
+        """The tiles that a round has chosen from a batch of cases, for a fold's networks."""
+        return self.samples_folder(round_) / f"fold{fold}-from-{first_case}.safetensors"
 
     def state(self, member: MemberId, round_: int) -> Path:
         """A member's weights and optimiser, as a round left them."""
@@ -52,10 +71,6 @@ class Workspace:
     def history(self, member: MemberId, round_: int) -> Path:
         """A member's history. It is written after the state, and marks the round as done."""
         return self.folder / f"{member}-round{round_}.json"
-
-    def held_out(self, fold: int, first_case: int) -> Path:
-        """The predictions for a batch of a fold's test cases."""
-        return self.folder / f"fold{fold}-tested-from-{first_case}.json"
 
     def read_tensors(self, path: Path) -> dict[str, Tensor]:
         """Map a file's tensors into memory. Only those that are used are read."""

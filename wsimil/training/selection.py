@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from wsimil.arrays import Floats
-from wsimil.models.registry import LINEAR
+from wsimil.outputs.training_recipe import LINEAR
+from wsimil.targets.objective import Calibration, Objective
 from wsimil.targets.scored import Labels
-from wsimil.targets.target import Calibration, Target
 
 DROPPED_ABOVE = 1.25
 """A candidate is dropped early only if its loss is over this many times the best one's."""
@@ -29,18 +29,18 @@ class Blend:
 
 
 def blend(
-    target: Target, outputs: Mapping[str, Floats], labels: Labels, *, linear: bool = True
+    objective: Objective, outputs: Mapping[str, Floats], labels: Labels, *, linear: bool = True
 ) -> Blend:
     """Average the candidates that are not clearly worse than the best, and calibrate the average.
 
     Clearly means by over two standard errors of the paired difference in loss. On a small cohort
     the best is mostly the luckiest, and an average is the safer choice.
     """
-    fits = {name: target.calibrate(own, labels, linear=linear) for name, own in outputs.items()}
+    fits = {name: objective.calibrate(own, labels, linear=linear) for name, own in outputs.items()}
     losses = {name: fit.losses for name, fit in fits.items() if fit.losses is not None}
     if not losses:  # a network without logits is never blended with another
         ((name, fit),) = fits.items()
-        own = target.outputs_of(outputs[name].clip(min=1e-7))
+        own = objective.outputs_of(outputs[name].clip(min=1e-7))
         return Blend(weights={name: 1.0}, calibration=fit, losses={}, validation_outputs=own)
     best = min(losses.values(), key=np.mean)
     scales = {
@@ -53,7 +53,7 @@ def blend(
             scales[LINEAR] *= len(scales) - 1
     weights = {name: scale / sum(scales.values()) for name, scale in scales.items()}
     mixed = np.sum([weight * outputs[name] for name, weight in weights.items()], axis=0)
-    calibration = target.calibrate(mixed, labels, linear=True)
+    calibration = objective.calibrate(mixed, labels, linear=True)
     return Blend(
         weights=weights,
         calibration=calibration,
@@ -62,33 +62,15 @@ def blend(
     )
 
 
-def has_learned(target: Target, outputs: Floats, labels: Labels) -> bool:
+def has_learned(objective: Objective, outputs: Floats, labels: Labels) -> bool:
     """Say whether validation outputs beat guessing, by about one standard error of their effect."""
     fitted, guessed = (
-        target.calibrate(x, labels, linear=True).losses for x in (outputs, 0 * outputs)
+        objective.calibrate(x, labels, linear=True).losses for x in (outputs, 0 * outputs)
     )
     assert fitted is not None and guessed is not None
     gains = guessed - fitted
     # For an effect of z standard errors, the mean gain is z / 2 of its own.
     return bool(gains.mean() > max(_LEAST_GAIN, gains.std() / np.sqrt(len(gains)) / 2))
-
-
-def far_behind(target: Target, outputs: Mapping[str, Floats], labels: Labels) -> list[str]:
-    """Return the candidates that are not worth training further.
-
-    They are clearly worse than the best, and by a wide margin: on a large cohort a small gap is
-    clear too, but more epochs can close it.
-    """
-    if len(outputs) == 1:
-        return []
-    fits = {name: target.calibrate(own, labels, linear=True) for name, own in outputs.items()}
-    losses = {name: fit.losses for name, fit in fits.items() if fit.losses is not None}
-    best = min(losses.values(), key=np.mean)
-    return [
-        name
-        for name, loss in losses.items()
-        if _clearly_worse(loss, best) and loss.mean() > DROPPED_ABOVE * best.mean()
-    ]
 
 
 def by_case(outputs: Iterable[Mapping[int, list[float]]], cases: Sequence[int]) -> Floats:

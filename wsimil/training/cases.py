@@ -1,8 +1,8 @@
-"""What all tasks of training share: their cases, their worker, and the phases that they form."""
+"""The cases that a task of training is given."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,36 +14,8 @@ _K = TypeVar("_K")
 _BATCH_TILES = 100_000
 _BATCH_CASES = 200
 
-
-@dataclass(frozen=True, kw_only=True)
-class Worker:
-    """What a running task may use."""
-
-    device: str
-    memory: int
-    progress: Callable[[float], None]
-    """Takes the share of the task that is done. It never moves back."""
-
-    def tick(self) -> None:
-        """Say that the task is alive."""
-        self.progress(0)
-
-
-class TrainingTask(Protocol):
-    """A small record that any worker can run. Its results are files."""
-
-    def run(self, worker: Worker) -> None: ...
-
-
-@dataclass(frozen=True, kw_only=True)
-class Phase:
-    """Tasks that can run at the same time, by a name for the log."""
-
-    tasks: Mapping[str, TrainingTask]
-    seconds: float
-    """Their estimated time on one core."""
-    seconds_after: float
-    """That of all later phases."""
+Tick = Callable[[], None]
+"""Says that a task is alive."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +25,8 @@ class Cases:
     store: Store
     encoder: str
     by_index: dict[int, Case]
+    sizes: dict[int, int]
+    """Each one's number of tiles."""
 
     def bags(self, index: int) -> list[Bag]:
         """Open the bags of a case's slides."""
