@@ -35,7 +35,9 @@ from wsimil.training.selection import blend
 
 
 def named(model, **settings):
-    return next(iter(recipes_for(Settings(groups.TRAIN, None, {"model": model} | settings)).values()))
+    return next(
+        iter(recipes_for(Settings(groups.TRAIN, None, {"model": model} | settings)).values())
+    )
 
 
 MINET, ATTENTION, LINEAR = AUTO
@@ -131,13 +133,18 @@ def run(recipe, train, test, out, seed):
             job.run(Here())
     seconds, (fold,) = time.process_time() - start, work.blend_folds()
     members = load_ensemble(out, fold.members, work.plan.target, "cpu").members
-    bags = (load_stored([opened_bag]) for opened_bag in map(opened(test_store).bags.get, test_table.slide_id))
+    bags = (
+        load_stored([opened_bag])
+        for opened_bag in map(opened(test_store).bags.get, test_table.slide_id)
+    )
     logits = [torch.cat([m.outputs(bag) for m in members]).mean((0, 1)).tolist() for bag in bags]
     calibration = fold.blend.calibration
     remove(out / "members")
     return {
         "seconds": seconds,
-        "validation": ((fold.blend.validation_outputs - calibration.shift) / calibration.scale).tolist(),
+        "validation": (
+            (fold.blend.validation_outputs - calibration.shift) / calibration.scale
+        ).tolist(),
         "validation_labels": work.validation(0)[1].tolist(),
         "test": logits,
         "test_labels": (test_table.label == classes[1]).tolist(),
@@ -184,7 +191,14 @@ def main():
                 folder = args.out / "runs" / cohort / str(seed)
                 if not (file := folder / f"{name}.json").exists():
                     file.write_text(json.dumps(found := run(ROWS[name], train, test, folder, seed)))
-                    print(cohort, seed, name, f"{auc({name: found}, {name: 1}):.3f}", f"{found['seconds']:.0f} s", flush=True)
+                    print(
+                        cohort,
+                        seed,
+                        name,
+                        f"{auc({name: found}, {name: 1}):.3f}",
+                        f"{found['seconds']:.0f} s",
+                        flush=True,
+                    )
     table = pd.DataFrame({key: figures(runs) for key, runs in load_runs(args.out).items()}).T
     by_cohort = table.groupby(level=0)
     print(by_cohort.mean().T.round(3), "Standard errors:", by_cohort.sem().T.round(3), sep="\n")

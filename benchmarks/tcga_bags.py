@@ -38,7 +38,9 @@ def large_bags(folder, out, seed):
             for n in range(count):
                 bag = rng.choice(lung[half], LARGE_ROWS, replace=False)
                 lesion = n % 2 * round(np.exp(rng.uniform(*np.log(LESION_ROWS))))
-                bag[rng.choice(LARGE_ROWS, lesion, replace=False)] = rng.choice(kidney[half], lesion)
+                bag[rng.choice(LARGE_ROWS, lesion, replace=False)] = rng.choice(
+                    kidney[half], lesion
+                )
                 np.save(out / f"bags/{part}{n}.npy", bag)
                 rows.append((f"{part}{n}", f"{part}{n}", n % 2, part))
         wsimil.import_features(out / "bags", out=out / "store")

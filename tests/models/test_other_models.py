@@ -4,13 +4,13 @@ import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
+from wsimil.training.candidates import candidates
 
 from wsimil.models import Ensemble, GatedAttNet, Member, transmil
 from wsimil.models.clam import ClamSB
 from wsimil.models.opaque import UserModule
 from wsimil.models.registry import built_in_models, make_model
 from wsimil.settings import Architecture
-from wsimil.training.candidates import candidates
 
 OTHERS = ["clam-sb", "transmil", "linear"]
 

@@ -7,7 +7,8 @@ import pytest
 from wsimil import settings as groups
 from wsimil.cohort.plan import plan
 from wsimil.outputs import keys
-from wsimil.settings import Drawing, Fitting, OperatingPoint, Settings
+from wsimil.outputs.training_recipe import Projection, TrainingRecipe
+from wsimil.settings import Drawing, OperatingPoint, Settings
 from wsimil.store.bag_set import BagSet
 from wsimil.store.store import Store
 
@@ -16,13 +17,6 @@ STORE = Store(SAMPLE / "store")
 BAGS = BagSet.open(STORE, STORE.encoder(()), STORE.ids()).bags
 PLAN = plan(SAMPLE / "labels.csv", BAGS, Settings(groups.TRAIN, None, {"fold_column": "split"}))
 OTHER_VALUES = {
-    Fitting: {
-        "epochs": 3,
-        "learning_rate": 0.1,
-        "whole_bags": True,
-        "colour_augmentation": False,
-        "sample_tiles": 5,
-    },
     Drawing: {
         "map": "evidence",
         "show_class": "normal",
@@ -38,14 +32,13 @@ OTHER_VALUES = {
 def key_with(settings):
     if isinstance(settings, Drawing):
         return keys.drawing_key("result", settings)
-    candidates = {"minet": ("minet", {"r": 1.0}, 1.0, "witness")}
-    return keys.model_key(plan=PLAN, bags=BAGS, candidates=candidates, fitting=settings, seed=0)
+    return keys.model_key(plan=PLAN, bags=BAGS, recipes={"minet": settings}, seed=0)
 
 
 def test_the_keys_are_the_pinned_ones():
     found = {
         "layout": keys.layout_key(BAGS["s00"].slide),
-        "model": key_with(Fitting()),
+        "model": key_with(TrainingRecipe(network="minet")),
         "report": keys.report_key(
             "model", PLAN, recipe=BAGS["s00"].recipe, warnings=[], point=OperatingPoint()
         ),
@@ -70,3 +63,8 @@ def test_every_setting_changes_its_key_and_a_new_one_does_not(group):
     changed = [key_with(group(**{name: value})) for name, value in OTHER_VALUES[group].items()]
     assert len({key_with(group()), *changed}) == len(changed) + 1
     assert key_with(Later()) == key_with(group())
+
+
+def test_every_number_of_a_recipe_is_in_the_models_key():
+    recipes = [TrainingRecipe(network="minet", projection=Projection(bag_axes=n)) for n in (1, 2)]
+    assert len(set(map(key_with, recipes))) == 2

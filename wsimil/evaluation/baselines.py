@@ -51,4 +51,6 @@ def predict_linearly(
     chosen = problem.validate(fold.members, penalties)
     outputs = np.mean([model(problem.x[fold.test]) for model in chosen.models], 0)
     fit = chosen.calibration
-    return HeldOut(values=problem.objective.values(fit.scale * outputs + fit.shift), priors=fit.priors)
+    return HeldOut(
+        values=problem.objective.values(fit.scale * outputs + fit.shift), priors=fit.priors
+    )

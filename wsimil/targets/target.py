@@ -19,7 +19,7 @@ def no_call(outputs: Collection[str]) -> str:
 
 
 class Target(Objective, Protocol):
-    """What is predicted, and all that depends on it. A `decision` puts values into a word or two."""
+    """What is predicted, and all that depends on it. A `decision` puts values into words."""
 
     @property
     def task(self) -> TaskName: ...

@@ -15,7 +15,7 @@ _VALUES = 2**20
 
 
 class Augmentation:
-    """The Gaussian noise is cut from one long draw, since fresh numbers cost more than a network."""
+    """The Gaussian noise is cut from one long draw, as fresh numbers cost more than a network."""
 
     def __init__(self, recipe: TrainingRecipe, shifts: Tensor, rng: np.random.Generator) -> None:
         """`shifts`, (shifts, D), are in the space of the network's input. There may be no rows."""

@@ -62,7 +62,10 @@ class Memory:
     def require(self, memory: int) -> None:
         """Refuse training that does not fit in a worker with this many bytes."""
         if self.needed_bytes > memory:
-            whole = f" {self.recipe.network} takes a bag whole, and the largest has {max(self.sizes):,} tiles."
+            whole = (
+                f" {self.recipe.network} takes a bag whole, and the largest has "
+                f"{max(self.sizes):,} tiles."
+            )
             raise InputError(
                 f"Training needs about {self.needed_bytes / 2**30:.1f} GiB for each worker, and a "
                 f"worker has {memory / 2**30:.1f} GiB.{'' if self.chunkable else whole} "

@@ -36,7 +36,7 @@ _TRIED_FEATURES = 16
 
 
 def recipes_for(chosen: Settings) -> dict[str, TrainingRecipe]:
-    """Return the recipes by name. All of a network's options are recorded, as defaults can change."""
+    """Return the recipes by name, with all of a network's options, since defaults can change."""
     architecture, fitting = chosen[Architecture], chosen[Fitting]
     name = _ALIASES.get(architecture.model, architecture.model)
     if name != "auto":
@@ -94,6 +94,11 @@ def _checked_options(name: str, options: dict[str, Any]) -> dict[str, Any]:
             f"{name} has no option {some(odd)}.{suggestion(odd[0], known)} "
             f"It has {some(known, 20) or 'none'}."
         )
+    # One width is a list of one.
+    listed = {p.name for p in parameters if isinstance(p.default, tuple | list)}
+    options = {
+        k: [v] if k in listed and isinstance(v, int | float) else v for k, v in options.items()
+    }
     if not is_reference(name) and "r" in options and options.get("pooling") != "lse":
         raise InputError("--r is for --pooling lse. Add that, or leave it out.")
     return options

@@ -82,7 +82,7 @@ def packed(cases: Mapping[int, Mapping[str, Tensor]]) -> dict[str, Tensor]:
 def unpacked(
     tensors: Mapping[str, Tensor], name: str, sizes: Mapping[int, int], device: str
 ) -> dict[int, Sample]:
-    """Return the samples in a `packed` file, with the top tiles of `name`, for the cases `sizes`."""
+    """Return the samples of the cases `sizes` in a `packed` file, with `name`'s top tiles."""
     every = BagBatch.of(tensors["features"], tensors.get("coords_um"))
     every = BagBatch(features=every.features, rows=tensors["rows"][None], coords_um=every.coords_um)
     is_top, is_random = tensors[name].numpy(), tensors[_RANDOM].numpy()

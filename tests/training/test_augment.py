@@ -4,33 +4,39 @@ import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
-from wsimil.training.colour_shifts import BAG_STRENGTH, SHIFTED_SHARE
-from wsimil.training.noise import Noise
 
+from wsimil.models.batch import BagBatch, padded
 from wsimil.models.layers import Dropout
+from wsimil.outputs.training_recipe import Optimisation, TrainingRecipe
 from wsimil.targets.regression import Regression
 from wsimil.targets.ridge import RidgeProblem
+from wsimil.training.augment import Augmentation
 from wsimil.training.fit import History
-from wsimil.training.optimiser import WEIGHT_DECAY, AdamW
+from wsimil.training.optimiser import AdamW
+
+
+def augmentation(noise, seed):
+    recipe = TrainingRecipe(network="minet", noise=noise)
+    return Augmentation(recipe, torch.eye(4), np.random.default_rng(seed))
 
 
 def test_most_bags_of_a_batch_get_a_colour_shift_of_their_own():
-    shifts, x = torch.eye(4), torch.zeros(400, 2000, 4)
-    means = Noise(0, shifts, np.random.default_rng(0))(x).mean(1)
+    bags = padded([BagBatch.of(torch.zeros(2000, 4))] * 400)
+    means = augmentation(0, 0)(bags).features.mean(1)
     moved = means[means.any(1)]
-    assert not x.any()
-    assert len(moved) / len(x) == pytest.approx(SHIFTED_SHARE, abs=0.06)
-    assert_close(moved, BAG_STRENGTH * shifts[moved.argmax(1)], atol=0.03, rtol=0)
+    assert not bags.features.any()
+    assert len(moved) / 400 == pytest.approx(0.75, abs=0.06)
+    assert_close(moved, 0.5 * torch.eye(4)[moved.argmax(1)], atol=0.03, rtol=0)
     assert len(moved.argmax(1).unique()) == 4
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_chunks_of_a_bag_share_its_shift_and_load_the_same_twice(seed):
-    noise = Noise(0.1, torch.eye(4), np.random.default_rng(seed))
-    first, second = noise.of_chunks([lambda: torch.zeros(3000, 4)] * 2)
-    assert torch.equal(first(), first())
-    assert not torch.equal(first(), second())
-    assert_close(first().mean(0), second().mean(0), atol=0.03, rtol=0)
+    chunks = augmentation(0.1, seed)([lambda: BagBatch.of(torch.zeros(3000, 4))] * 2)
+    first, again, second = (chunks[n]().features[0] for n in (0, 0, 1))
+    assert torch.equal(first, again)
+    assert not torch.equal(first, second)
+    assert_close(first.mean(0), second.mean(0), atol=0.03, rtol=0)
 
 
 def test_a_ridge_model_gives_up_a_feature_that_its_noise_moves():
@@ -57,7 +63,8 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
 
 def test_our_adamw_takes_the_steps_of_torchs():
     ours, theirs = (torch.linspace(-1, 1, 9).requires_grad_() for _ in range(2))
-    own, usual = AdamW([ours], 0.01), torch.optim.AdamW([theirs], 0.01, weight_decay=WEIGHT_DECAY)
+    own = AdamW([ours], Optimisation(learning_rate=0.01, weight_decay=0.3))
+    usual = torch.optim.AdamW([theirs], 0.01, weight_decay=0.3)
     for _ in range(5):
         (ours.exp().sum() + theirs.exp().sum()).backward()
         own.step()
@@ -76,4 +83,4 @@ def test_our_adamw_takes_the_steps_of_torchs():
     ],
 )
 def test_rising_losses_stop_training_early_only_with_many_validation_cases(losses, cases, stops):
-    assert History(val_loss=losses, epoch=1).has_levelled(cases) == stops
+    assert History(val_loss=losses, epoch=1).has_ended(Optimisation(), cases) == stops
