@@ -55,13 +55,13 @@ class _Labelling(TypedDict, total=False):
     sheet: str | None
     """Sheet of an Excel workbook."""
     classes: str | Sequence[str] | None
-    """Keep only this class. Repeatable."""
+    """Keep only this class. Repeatable, and for --task ordinal lowest first."""
     subgroups: str | Sequence[str] | None
     """Give the metrics for each value of this column. Repeatable."""
 
 
 class _Endpoint(TypedDict, total=False):
-    task: Literal["classes", "regression", "survival"] | None
+    task: Literal["classes", "ordinal", "regression", "survival"] | None
     """What is predicted. Default: survival if there is a --time-column, else classes."""
     covariates: str | Sequence[str] | None
     """Compare the slide with this clinical column, and with both. Repeatable."""
@@ -195,6 +195,11 @@ class _Features(TypedDict, total=False):
     """A preset, timm name, Hugging Face repository, folder or package.module:factory; embedding takes several. Default: resnet50.a1_in1k for a new store, else what the store holds."""
 
 
+class _Weights(TypedDict, total=False):
+    weights: PathLike | None
+    """Take the encoder's weights from this file."""
+
+
 class _Fitting(TypedDict, total=False):
     epochs: int | None
     """Maximum number of epochs; early stopping usually ends sooner."""
@@ -233,11 +238,6 @@ class _Sharing(TypedDict, total=False):
 class _Declaring(TypedDict, total=False):
     made_with: str | None
     """The encoder that made them, from tiles of --mpp and --tile-px. If some tiles of --slides give the same features, a model of them can take slides."""
-
-
-class _Weights(TypedDict, total=False):
-    weights: PathLike | None
-    """Take the encoder's weights from this file."""
 
 
 class _LocalEncoder(TypedDict, total=False):
@@ -282,6 +282,7 @@ class DemoKeywords(
     _Inference,
     _Trust,
     _Features,
+    _Weights,
     _Labelling,
     _Endpoint,
     _Splitting,
@@ -398,6 +399,7 @@ class RunKeywords(
     _Inference,
     _Trust,
     _Features,
+    _Weights,
     _Labelling,
     _Endpoint,
     _Splitting,
@@ -424,6 +426,7 @@ class TileKeywords(
 
 class TrainKeywords(
     _Features,
+    _Weights,
     _Labelling,
     _Endpoint,
     _Splitting,

@@ -24,7 +24,7 @@ from wsimil.errors import InputError, suggestion
 PathLike = str | os.PathLike[str]
 DEFAULT_ENCODER = "resnet50.a1_in1k"
 PLAUSIBLE_MPP = (0.05, 40.0)
-TaskName = Literal["classes", "regression", "survival"]
+TaskName = Literal["classes", "ordinal", "regression", "survival"]
 
 
 def _listed(value: object) -> object:
@@ -267,7 +267,9 @@ class Labelling(Group):
     site_column: str | None = _setting(None, "Column of sites. Default: found by its name.")
     slide_table: Path | None = _setting(None, "Table that maps slides to the labelled patients.")
     sheet: str | None = _setting(None, "Sheet of an Excel workbook.")
-    classes: Names = _setting((), "Keep only this class. Repeatable.")
+    classes: Names = _setting(
+        (), "Keep only this class. Repeatable, and for --task ordinal lowest first."
+    )
     subgroups: Names = _setting((), "Give the metrics for each value of this column. Repeatable.")
 
 
@@ -439,6 +441,7 @@ TILE: Groups = (Tiling, Tissue, SlideOptions, Updating, Replacing, Annotating, S
 EMBED: Groups = (*TILE, Colouring, Encoding, Inference, Trust)
 TRAIN: Groups = (
     Features,
+    Weights,
     Labelling,
     Endpoint,
     Splitting,

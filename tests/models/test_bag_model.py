@@ -1,67 +1,54 @@
 """A model that is not a `Network` is trained and explained through `BagModel` alone."""
 
+import h5py
 import numpy as np
 import pytest
 import torch
-from torch import nn
-from wsimil.training.candidates import Candidate
-from wsimil.training.feeding import WholeBags
 
 import wsimil
-from tests.making import write_bags
+from tests.making import write_bags, write_table
 from wsimil.evaluation.faithfulness import area, faithfulness
-from wsimil.models import NETWORKS, Ensemble, Member
-from wsimil.models.bag_model import BagModel, BagOutputs, TileMaps
-from wsimil.settings import Fitting
-from wsimil.store.moments import Moments
-from wsimil.store.store import Store
-from wsimil.targets.classes import Classes
-from wsimil.training.fit import Trainer
+from wsimil.outputs.members import load_ensemble
+from wsimil.outputs.model import ModelManifest
 
 
-class MeanOfTiles(BagModel):
-    def __init__(self, features, classes):
-        super().__init__()
-        self.linear_layer = nn.Linear(features, classes)
+def test_another_kind_of_model_trains_and_is_explained(tmp_path, client):
+    signals = {f"s{n:02}": n % 2 for n in range(20)}
+    store = wsimil.import_features(write_bags(tmp_path / "npy", signals), out=tmp_path / "store")
+    labels = write_table(tmp_path / "l.csv", "slide,label", signals.items())
+    settings = {"folds": 2, "inner_folds": 2, "epochs": 10, "learning_rate": 0.05, "client": client}
+    name = "tests.own_network:MeanOfTiles"
+    found = wsimil.train(store.path, labels=labels, out=tmp_path / "model", model=name, **settings)
+    assert found.metrics["slides"]["auc"]["value"] > 0.95
 
-    def run(self, x, mask=None):
-        mask = torch.ones(x.shape[:2]) if mask is None else mask
-        mean = (x * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
-        return BagOutputs(outputs=self.linear_layer(mean)[:, None])
-
-    def tile_maps(self, chunks):
-        alone = self.linear_layer(torch.cat([load() for load in chunks]))
-        return TileMaps(
-            outputs=alone.mean(0, keepdim=True),
-            alone=alone[:, None],
-            attention=torch.full([len(alone)], 1 / len(alone)),
-            evidence=(alone - self.linear_layer.bias) / len(alone),
-            bias=self.linear_layer.bias,
-        )
-
-
-def test_another_kind_of_model_trains_and_is_explained(tmp_path, monkeypatch):
-    monkeypatch.setitem(NETWORKS, "mean", MeanOfTiles)
-    folder = write_bags(tmp_path / "npy", {f"s{n:02}": n % 2 for n in range(20)})
-    store = Store(wsimil.import_features(folder, out=tmp_path / "store").path)
-    bags = [store.bag(slide_id, "imported") for slide_id in store.ids()]
-    feeder = WholeBags([[bag] for bag in bags], Moments.of(bags[0]), device="cpu", room=2**40)
-    trainer = Trainer(
-        candidate=Candidate(network="mean", noise=0),
-        feeder=feeder,
-        target=Classes(["a", "b"]),
-        labels=[0, 1] * 10,
-        fitting=Fitting(learning_rate=0.05),
-        seed=0,
-    )
-    trainer.fit(range(14), range(14, 20), 10, lambda: None)
-    margins = np.diff(trainer.history.outputs)[:, 0]
-    assert margins[1::2].min() > margins[::2].max()
-
-    ensemble = Ensemble([Member(trainer.best, feeder.mean, feeder.std)])
-    bag = torch.from_numpy(bags[15].read())
+    manifest = ModelManifest.read(found.path)
+    ensemble = load_ensemble(found.path, manifest.members, manifest.target, "cpu")
+    bag = torch.from_numpy(np.load(tmp_path / "npy/s15.npy"))
     explained = ensemble.explain(bag)
     assert explained.probabilities == pytest.approx(ensemble.predict(bag), abs=1e-5)
     assert set(explained.evidence[:, 1].topk(3).indices.tolist()) == {0, 1, 2}
     curves = faithfulness(ensemble, bag, 1, lambda: None).curves
     assert area(curves["evidence"]) < area(curves["random"])
+
+
+def test_a_network_can_learn_what_only_coordinates_show(tmp_path, client):
+    """Every bag has the same tiles. The label says on which side the bright ones lie."""
+    rng, rows = np.random.default_rng(0), []
+    (tmp_path / "h5").mkdir()
+    for n in range(16):
+        x = rng.permutation(120)
+        bright = (x < 60) == n % 2
+        with h5py.File(tmp_path / f"h5/s{n}.h5", "w") as file:
+            file["features"] = rng.normal(size=(120, 8)) + 2 * bright[:, None]
+            file["coords"] = np.column_stack([256 * x, 0 * x])
+        rows.append((f"s{n}", n % 2))
+    placed = {"tile_px_level0": 256, "slide_mpp": 0.5}
+    store = wsimil.import_features(tmp_path / "h5", out=tmp_path / "store", **placed).path
+    labels = write_table(tmp_path / "l.csv", "slide,label", rows)
+    settings = {"folds": 2, "inner_folds": 2, "epochs": 5, "learning_rate": 0.05, "client": client}
+    name = "tests.own_network:LeftAgainstRight"
+    model = wsimil.train(store, labels=labels, out=tmp_path / "model", model=name, **settings)
+    settings = {"trust_code": True, "heatmaps": False, "client": client}
+    found = wsimil.predict(model.path, store, out=tmp_path / "results", **settings).table
+    assert model.metrics["slides"]["auc"]["value"] == 1
+    assert sorted(zip(found.slide_id, map(int, found.prediction), strict=True)) == sorted(rows)

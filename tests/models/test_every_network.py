@@ -8,6 +8,7 @@ import torch
 from torch.testing import assert_close
 
 from wsimil.models import NETWORKS, Ensemble, Member, explain, side_by_side
+from wsimil.models.inputs import InputTransform
 from wsimil.outputs.members import load_ensemble, save_member
 from wsimil.outputs.model import MemberRecord
 
@@ -91,7 +92,8 @@ def test_the_explanation_adds_up(make):
 
 def test_the_explanation_of_an_ensemble_adds_up(make):
     calibration = {"scale": 0.7, "shift": 0.3} if make().linear else {}
-    members = [Member(make(0), 0.5, 2.0, weight=3, **calibration), Member(make(1))]
+    transform = InputTransform(mean=torch.tensor(0.5).to(bag(1)), std=torch.tensor(2.0))
+    members = [Member(make(0), transform, weight=3, **calibration), Member(make(1))]
     ensemble, x = Ensemble(members), bag(11)
     found = ensemble.explain(x)
     first, second = explain(make(0), (x - 0.5) / 2).logit, explain(make(1), x).logit
@@ -108,7 +110,7 @@ def test_chunks_give_the_explanation_and_the_gradients_of_the_whole_bag(make):
     assert_close(explain(network, in_chunks(x, 3)), explain(network, x))
     weights = list(network.parameters())
     whole = torch.autograd.grad(network.loss(x[None], label).sum(), weights)
-    loss = network.bag_loss(network.summarise_chunks(in_chunks(x, 3)), label)
+    loss = network.classification_loss(network.run_chunks(in_chunks(x, 3)), label)
     assert_close(torch.autograd.grad(loss.sum(), weights), whole)
 
 

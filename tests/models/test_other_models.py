@@ -4,13 +4,11 @@ import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
-from wsimil.training.candidates import candidates
 
 from wsimil.models import Ensemble, GatedAttNet, Member, transmil
 from wsimil.models.clam import ClamSB
 from wsimil.models.opaque import UserModule
-from wsimil.models.registry import built_in_models, make_model
-from wsimil.settings import Architecture
+from wsimil.models.registry import MODELS, make_model
 
 OTHERS = ["clam-sb", "transmil", "linear"]
 
@@ -20,10 +18,10 @@ def small(name, outputs):
     return make_model(name, 6, outputs, {} if name == "linear" else {"widths": (16,)}).eval()
 
 
-@pytest.mark.parametrize("name", built_in_models())
+@pytest.mark.parametrize("name", MODELS)
 def test_a_values_evidence_adds_up_in_the_labels_units(name):
     model, bag = small(name, 1), torch.randn(11, 6)
-    found = Ensemble([Member(model, scale=30, shift=100)]).explain(bag)
+    found = Ensemble([Member(model, scale=30, shift=100)], gives_value=True).explain(bag)
     assert_close(found.probabilities, 30 * model.run(bag[None]).outputs.mean(1)[0] + 100)
     assert_close(found.bias + found.evidence.sum(0), found.probabilities)
     assert_close(found.attention.sum(), torch.tensor(1.0))
@@ -44,8 +42,8 @@ def test_padding_changes_nothing(name):
 )
 def test_clams_instance_loss_is_that_of_the_paper(classes, subtyping, rejecting):
     torch.manual_seed(0)
-    chosen = Architecture(model="clam", widths=8, dropout=0, subtyping=subtyping)
-    model, bag = candidates(chosen)["clam-sb"].make(6, classes), torch.randn(1, 30, 6)
+    model = ClamSB(6, classes, widths=[8], dropout=0, subtyping=subtyping)
+    bag = torch.randn(1, 30, 6)
     h = model.instances(bag)[0][0]
     ranked = model.clusters(h[model.poolings[0].scores(h)[:, 0].argsort()])
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 from scipy.special import expit, softmax
-from wsimil.training.blending import blend
 
 from wsimil.targets.classes import Classes
+from wsimil.training.selection import blend
 
 TWO = Classes(["a", "b"])
 

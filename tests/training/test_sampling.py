@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
-from wsimil.training.shortlists import picker
 
 from wsimil.models import NETWORKS
 from wsimil.models.batch import BagBatch

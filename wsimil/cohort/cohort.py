@@ -1,6 +1,7 @@
 """Join a label table to the slides that exist."""
 
 import logging
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -26,7 +27,7 @@ from wsimil.logs import log_warnings
 from wsimil.settings import Splitting
 from wsimil.tables import plain
 from wsimil.targets.scored import Labels
-from wsimil.targets.target import Label, Target
+from wsimil.targets.target import Label, LabelKind, Target
 from wsimil.warning import WarningKind, WarningRecord, warning
 
 log = logging.getLogger(__name__)
@@ -185,7 +186,7 @@ def load_cohort(path: Path, slide_ids: Collection[str], request: LabelRequest) -
         what = "Left out, since their barcodes say normal tissue and their labels are a tumour's"
         warnings.append(f"{counted(what, normal)} To use them, give them a class of their own.")
     matched |= {s: replace(matched[s], label="") for s in (*other, *normal)}
-    if request.task == "survival":
+    if request.kind is LabelKind.TIME_TO_EVENT:
         refuse_two_outcomes(path, matched.values())
     return Cohort(
         entries=matched,
@@ -236,6 +237,26 @@ def order_classes(cohort: Cohort, positive: str | None) -> list[str]:
     if positive:
         return sorted(classes, key=name_of(positive, classes, "--positive").__eq__)
     return order_pair(classes)[0]
+
+
+def rank_classes(cohort: Cohort) -> list[str]:
+    """Return ordered classes, the lowest first: as `--classes` has them, or by their numbers."""
+    classes = order_classes(cohort, None)
+    if typed := cohort.request.labelling.classes:
+        return list(dict.fromkeys(name_of(name, classes, "--classes") for name in typed))
+    parts = {name: re.split(r"(-?\d+(?:\.\d+)?)", folded(name)) for name in classes}
+    if (
+        all(len(own) == 3 for own in parts.values())
+        and len({tuple(own[::2]) for own in parts.values()}) == 1
+    ):
+        is_signed = not parts[classes[0]][0]  # the dash of G-2 is no minus sign
+        return sorted(
+            classes, key=lambda c: float(parts[c][1] if is_signed else parts[c][1].lstrip("-"))
+        )
+    raise InputError(
+        f"The names {some(classes, 20)} do not give the order of the classes. "
+        "Give each with --classes, the lowest first."
+    )
 
 
 def make_cases(entries: dict[str, Entry], target: Target, splitting: Splitting) -> list[Case]:

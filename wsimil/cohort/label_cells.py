@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from wsimil.cohort.numbers import code_warning, missing_codes, read_numbers
 from wsimil.cohort.spelling import label_in
 from wsimil.errors import InputError, some
-from wsimil.settings import Labelling, TaskName
+from wsimil.settings import Labelling
 from wsimil.tables import Table
 from wsimil.targets.regression import Regression
+from wsimil.targets.target import LabelKind
 
 LABEL_NAMES = (
     *("label", "labels", "class", "target", "category", "ground_truth", "y"),
@@ -26,13 +27,13 @@ class LabelCells:
     warnings: list[str] = field(default_factory=list)
 
 
-def read_label_cells(table: Table, labelling: Labelling, task: TaskName) -> LabelCells:
+def read_label_cells(table: Table, labelling: Labelling, kind: LabelKind) -> LabelCells:
     """Read the labels, or refuse the rows that cannot be read."""
     if labelling.time_column or labelling.event_column or labelling.censored_column:
-        raise InputError(f"Columns of times and events are for survival, and the task is {task}.")
+        raise InputError("Columns of times and events are for --task survival. Leave them out.")
     if (column := label_column(table, labelling)) is None:
         raise unknown_columns(table, ["label"])
-    if task == "regression":
+    if kind is LabelKind.NUMBER:
         numbers = read_numbers(table, column)
         texts = {row: Regression().label_text(x) for row, x in numbers.by_row.items()}
         warnings = numbers.warnings

@@ -13,6 +13,8 @@ from wsimil.cohort.survival_cells import SURVIVAL_NAMES, read_survival_cells
 from wsimil.errors import InputError, some
 from wsimil.settings import Endpoint, Labelling, Settings, Splitting, TaskName
 from wsimil.tables import Table, plain, read_table
+from wsimil.targets.kinds import TARGETS, usual_task
+from wsimil.targets.target import LabelKind
 
 _SLIDE = (
     *("slide_id", "slide", "slide_name", "filename", "file", "wsi", "wsi_id"),
@@ -73,18 +75,27 @@ class LabelRequest:
     def for_training(cls, chosen: Settings) -> Self:
         """Return the request of `train`, `run` or `check`."""
         labelling, endpoint = chosen[Labelling], chosen[Endpoint]
+        kind = LabelKind.TIME_TO_EVENT if labelling.time_column else LabelKind.CLASS
         return cls(
             labelling=labelling,
-            task=endpoint.task or ("survival" if labelling.time_column else "classes"),
+            task=endpoint.task or usual_task(kind),
             fold_column=chosen[Splitting].fold_column,
             covariates=endpoint.covariates,
         )
+
+    @property
+    def kind(self) -> LabelKind:
+        return TARGETS[self.task].label_kind
 
     def expected_names(self) -> list[str]:
         """Return the names by which the header is recognised."""
         labelling = self.labelling
         asked = [labelling.slide_column, labelling.patient_column, *labelling.time_column]
-        usual = SURVIVAL_NAMES if self.task == "survival" else (*LABEL_NAMES, "train_label")
+        usual = (
+            SURVIVAL_NAMES
+            if self.kind is LabelKind.TIME_TO_EVENT
+            else (*LABEL_NAMES, "train_label")
+        )
         return [
             *(*_SLIDE, *_SLIDE_IF_NO_OTHER, *_PATIENT, *_PATIENT_IF_NO_OTHER, *_SITE, *usual),
             *filter(None, [*asked, self.fold_column]),
@@ -122,7 +133,7 @@ def has_column(path: Path, request: LabelRequest, name: str) -> bool:
 def read_labels(path: Path, request: LabelRequest) -> LabelTable:
     """Return an entry for each row."""
     table = read_table(path, request.expected_names(), request.labelling.sheet)
-    if request.task == "classes" and "trainlabel" in map(plain, table.header):
+    if request.kind is LabelKind.CLASS and "trainlabel" in map(plain, table.header):
         if request.covariates or request.labelling.subgroups:
             raise InputError(f"{path} has TransMIL's layout, with no covariates or subgroups.")
         note = f"To keep its split too, add --splits {path}."
@@ -132,7 +143,7 @@ def read_labels(path: Path, request: LabelRequest) -> LabelTable:
     slide = None if labelling.slide_table else _slide_column(table, labelling)
     if (ids := patient if slide is None else slide) is None:
         unknown = ["patient" if labelling.slide_table else "slide"]
-        if request.task != "survival" and label_column(table, labelling) is None:
+        if request.kind is not LabelKind.TIME_TO_EVENT and label_column(table, labelling) is None:
             unknown.append("label")
         raise unknown_columns(table, unknown)
     site = _first_column(
@@ -141,11 +152,11 @@ def read_labels(path: Path, request: LabelRequest) -> LabelTable:
     fold = table.column("--fold-column", request.fold_column)
     slides, sites, folds = map(table.cells, (ids, site, fold))
     patients = _patient_ids(table, patient)
-    if request.task == "survival":
+    if request.kind is LabelKind.TIME_TO_EVENT:
         whose = {row: patients[row] or slides[row] for row in table.rows}
         labels = read_survival_cells(table, labelling, ids=whose, optional=bool(request.remembered))
     else:
-        labels = read_label_cells(table, labelling, request.task)
+        labels = read_label_cells(table, labelling, request.kind)
     headers, warnings = labels.columns.values(), list(labels.warnings)
     covariates = [read_covariate(table, name, headers, warnings) for name in request.covariates]
     subgroups = [read_categories(table, "--subgroups", n, warnings) for n in labelling.subgroups]

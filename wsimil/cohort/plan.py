@@ -8,7 +8,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from wsimil.cohort.cohort import Case, Cohort, labels_of, load_cohort, make_cases, order_classes
+from wsimil.cohort.cohort import (
+    Case,
+    Cohort,
+    labels_of,
+    load_cohort,
+    make_cases,
+    order_classes,
+    rank_classes,
+)
 from wsimil.cohort.labels import LabelRequest
 from wsimil.cohort.leakage import refuse_leaks
 from wsimil.cohort.matching import folded
@@ -19,9 +27,9 @@ from wsimil.cohort.split_files import PART_NAMES, VAL_AS_TEST, GivenSplits, matc
 from wsimil.cohort.splits import Fold, make_folds
 from wsimil.errors import InputError, some
 from wsimil.settings import Settings, Splitting
-from wsimil.targets.kinds import target_for
+from wsimil.targets.kinds import TARGETS
 from wsimil.targets.scored import Labels, Scored, ScoredSlide
-from wsimil.targets.target import Target
+from wsimil.targets.target import LabelKind, Target
 from wsimil.warning import WarningKind, WarningRecord, warning
 
 log = logging.getLogger(__name__)
@@ -96,13 +104,17 @@ def plan(
 
 def split(cohort: Cohort, splitting: Splitting, lost: Collection[str]) -> Plan:
     """Split a cohort, leaving the `lost` slides out."""
-    task, lost = cohort.request.task, set(lost)
-    if task != "classes" and splitting.positive:
-        raise InputError(f"--positive is for classes, and the task is {task}. Leave it out.")
-    if task == "survival" and "bag" not in splitting.given():
+    kind, lost = TARGETS[cohort.request.task], set(lost)
+    if kind.is_ordered and splitting.positive:
+        raise InputError(f"--positive is for classes, and the task is {kind.task}. Leave it out.")
+    if kind.label_kind is LabelKind.TIME_TO_EVENT and "bag" not in splitting.given():
         splitting = splitting.model_copy(update={"bag": "patient"})
-    classes = order_classes(cohort, splitting.positive) if task == "classes" else []
-    target = target_for(task, classes)
+    classes = []
+    if kind.label_kind is LabelKind.CLASS:
+        classes = (
+            rank_classes(cohort) if kind.is_ordered else order_classes(cohort, splitting.positive)
+        )
+    target = kind.of(classes)
     usable = {slide: entry for slide, entry in cohort.labelled.items() if slide not in lost}
     if not usable:
         raise InputError("No labelled slide can be used. `wsimil status` or `check` says why.")
@@ -113,7 +125,8 @@ def split(cohort: Cohort, splitting: Splitting, lost: Collection[str]) -> Plan:
         grouped_by, folds = _grouped_folds(cases, target, splitting, given)
     except InputError as error:  # ids that were left out are often the cause
         raise InputError(" ".join([str(error), *warnings])) from None
-    if len(classes) == 2 and not splitting.positive and not order_pair(classes)[1]:
+    is_guessed = len(classes) == 2 and not (splitting.positive or kind.is_ordered)
+    if is_guessed and not order_pair(classes)[1]:
         warnings.insert(
             0,
             f"The names '{classes[0]}' and '{classes[1]}' do not say which class is positive. "

@@ -11,6 +11,7 @@ from wsimil.cohort.labels import Entry, LabelRequest
 from wsimil.cohort.matching import folded
 from wsimil.cohort.spelling import id_parts
 from wsimil.errors import InputError, some
+from wsimil.targets.target import LabelKind
 
 
 def refuse_two_outcomes(path: Path, entries: Iterable[Entry]) -> None:
@@ -78,10 +79,10 @@ def normals_with_a_tumours_label(entries: Mapping[str, Entry], request: LabelReq
     labels = {slide: entry.label for slide, entry in entries.items() if entry.label}
     normal = [slide for slide in labels if is_normal_tissue(slide)]
     tumours = [slide for slide in labels if barcode_patient(slide) and not is_normal_tissue(slide)]
-    if request.task == "classes":
+    if request.kind is LabelKind.CLASS:
         of_normal, of_tumour = (Counter(map(labels.get, own)) for own in (normal, tumours))
         return [slide for slide in normal if of_tumour[labels[slide]] >= of_normal[labels[slide]]]
-    if tumours and (request.labelling.slide_table or request.task == "survival"):
+    if tumours and (request.labelling.slide_table or request.kind is LabelKind.TIME_TO_EVENT):
         return normal
     of_patients = {(barcode_patient(slide), labels[slide]) for slide in tumours}
     return [slide for slide in normal if (barcode_patient(slide), labels[slide]) in of_patients]

@@ -32,7 +32,8 @@ def site_alone(target: Target, scored: Scored) -> Scored | None:
     values = np.zeros_like(once.values)
     for test in (folds == fold for fold in set(folds)):
         values[test] = target.group_values(once.sites[~test], once.labels[~test], once.sites[test])
-    same = np.full_like(values, 1 / values.shape[1])  # these folds are stratified
+    # These folds are stratified, so they share one prior: the prediction for an unknown site.
+    same = target.group_values(once.sites, once.labels, np.full(len(values), "\n"))
     return replace(
         once,
         folds=folds.astype(str),

@@ -14,7 +14,7 @@ from wsimil.cohort.sites import whole_sites
 from wsimil.cohort.split_files import PART_NAMES, GivenSplits, Parts, match_splits
 from wsimil.errors import InputError, some, suggestion
 from wsimil.settings import Splitting
-from wsimil.targets.target import Target
+from wsimil.targets.target import LabelKind, Target
 
 _RARE_NAMED = 5
 
@@ -87,7 +87,7 @@ def _dealt(
     classes = target.strata
     folds, counts = splitting.folds, _patients(cases, len(classes))
     if rare := [c for c, n in enumerate(counts) if n < folds or n - math.ceil(n / folds) < 2]:
-        if target.task != "classes":
+        if target.label_kind is not LabelKind.CLASS:
             raise InputError(
                 f"{counts[rare[0]]} patients are in the group '{classes[rare[0]]}', too few for "
                 f"{folds} folds. Check the labels, add patients, or use fewer --folds."

@@ -12,6 +12,7 @@ from wsimil.errors import SlideError, WsimilError
 from wsimil.models.hardware import cpu_has_bf16
 from wsimil.recipe import EncoderSpec, TrustedEncoder
 from wsimil.settings import Inference
+from wsimil.store.records import FeatureRecord
 from wsimil.user_code import require_trust
 
 _CPU_JOB = 8
@@ -53,6 +54,15 @@ class Loaded:
             f"{self.encoder} gave values that are not finite in {self.first_precision}, so it now "
             f"runs in {precision}. Use --precision {precision} to start with that."
         )
+
+
+def as_embedded(features: FeatureRecord, chosen: Inference) -> Inference:
+    """Return the settings for more tiles like some stored ones, where the user has set no others.
+
+    Half precision follows the device, since the stored one may not run here.
+    """
+    stored = {"precision": "fp32"} if features.precision == "fp32" else {}
+    return Inference.model_validate(stored | chosen.given())
 
 
 def load_engine(spec: EncoderSpec, inference: Inference, device: str, cores: int) -> Loaded:

@@ -16,7 +16,7 @@ from wsimil.outputs.metrics import Metrics, Performance
 from wsimil.settings import OperatingPoint
 from wsimil.targets.chance import headline, headline_title
 from wsimil.targets.scored import Compared, Figures, Scored
-from wsimil.targets.target import Target
+from wsimil.targets.target import LabelKind, Target
 from wsimil.warning import WarningKind, WarningRecord, warning
 
 _GUARDS = {
@@ -50,7 +50,9 @@ class Assessment:
         """Compute all figures, and the warnings that they call for."""
         target, scored, cohort = self.target, self.scored, self.cohort
         performance = assess(target, scored, has_patients=bool(cohort and cohort.has_patients))
-        is_classes, is_survival = target.task == "classes", target.task == "survival"
+        is_classes, is_survival = (
+            target.label_kind is kind for kind in (LabelKind.CLASS, LabelKind.TIME_TO_EVENT)
+        )
         return Metrics(
             task=target.task,
             summary=self._summary(performance),
@@ -69,8 +71,8 @@ class Assessment:
     def _summary(self, performance: Performance) -> str:
         """Begin with the headline figure, and give none that site alone could earn."""
         target, scored, figures = self.target, self.scored, performance.slides
-        units = "patients" if target.task == "survival" else "slides"
-        if performance.patients and target.task != "survival":
+        units = target.unit
+        if performance.patients and units != "patients":
             units += f" of {figures.patients:,} patients"
         title, figure = headline_title(target), headline(target, figures)
         start = f"{title} of {figure.in_words()}" if figure else f"No {title} can be given"

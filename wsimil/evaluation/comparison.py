@@ -118,7 +118,8 @@ def _compared_alike(
 def _in_terms_of(first: Run, run: Run) -> Scored:
     """Put a run's classes in the order of the first run's."""
     wanted, own = ([name.casefold() for name in each.target.outputs] for each in (first, run))
-    if first.target.task != run.target.task or sorted(wanted) != sorted(own):
+    is_reordered = first.target.is_ordered and wanted != own
+    if type(first.target) is not type(run.target) or sorted(wanted) != sorted(own) or is_reordered:
         raise InputError(
             f"{run.folder} predicts {some(run.target.outputs)}, and {first.folder} "
             f"{some(first.target.outputs)}. Give runs that predict the same."

@@ -11,7 +11,7 @@ from wsimil.targets.class_figures import predicted
 from wsimil.targets.objective import Calibration
 from wsimil.targets.operating_point import thresholds_at
 from wsimil.targets.scored import Figures, Scored
-from wsimil.targets.target import Target
+from wsimil.targets.target import LabelKind, Target
 from wsimil.warning import WarningKind, WarningRecord, warning
 
 LEAST_PATIENTS = 4
@@ -59,7 +59,7 @@ class Recalibration:
         for test in (folds == fold for fold in set(folds)):
             part = self._applied(scored[test], *self.fit(scored[~test]))
             values[test], thresholds[test] = part.values, part.thresholds
-        if self.target.task == "regression":
+        if self.target.label_kind is LabelKind.NUMBER:
             return replace(refitted, values=values)
         # Pooling the parts' scales would change the ranking, so their thresholds are moved instead.
         gaps = self.target.outputs_of(thresholds) - self.target.outputs_of(values)

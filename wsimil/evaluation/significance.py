@@ -10,7 +10,7 @@ from wsimil.arrays import Floats
 from wsimil.targets.class_figures import comparable_probabilities, evaluated_classes
 from wsimil.targets.regression_figures import comparable_values
 from wsimil.targets.scored import Compared, Labels, Scored
-from wsimil.targets.target import Target
+from wsimil.targets.target import LabelKind, Target
 
 
 def p_value_against_chance(target: Target, scored: Scored) -> float | None:
@@ -21,14 +21,15 @@ def p_value_against_chance(target: Target, scored: Scored) -> float | None:
     """
     if scored.compared is Compared.NOT_AT_ALL:
         return None
-    classes = target.task == "classes"
+    classes = target.label_kind is LabelKind.CLASS
     values = comparable_probabilities(scored) if classes else comparable_values(scored)[:, None]
     _, first, index = np.unique(scored.independent, return_index=True, return_inverse=True)
     own = scored.labels == scored.labels[first][index]  # a patient counts with their first label
     means = [np.bincount(index, v * own) / np.bincount(index, own) for v in values.T]
     once = scored[first]
-    if not classes:
-        return _p_value(once, means[0], once.labels)
+    if target.is_ordered:  # ordered classes are ranked by their expected one
+        ranked = np.arange(len(means)) @ means if classes else means[0]
+        return _p_value(once, ranked, once.labels)
     found = [_p_value(once, means[c], once.labels == c) for c in evaluated_classes(scored)]
     return min(1, len(found) * min(found))
 

@@ -88,7 +88,7 @@ class DetailJob:
     def _scores(self, path: Path, bag: Bag, coords: Coords, task: Task) -> Floats:
         import torch
 
-        from wsimil.embedding.engines import load_engine
+        from wsimil.embedding.engines import as_embedded, load_engine
         from wsimil.embedding.stream import FeatureStream, SlideTiles
         from wsimil.outputs.members import cached_ensemble
 
@@ -105,7 +105,8 @@ class DetailJob:
             min_focus=bag.features.min_focus or 0,
             colours=colours,
         )
-        engine = load_engine(self.encoder, self.inference, task.device(), task.cores)
+        inference = as_embedded(bag.features, self.inference)
+        engine = load_engine(self.encoder, inference, task.device(), task.cores)
         features, left_out = [], []
         with closing(FeatureStream(tiles, [engine], readers).parts(Clock(), task.tick)) as parts:
             for part, dropped in parts:

@@ -26,6 +26,7 @@ from wsimil.slides.annotations import (
 )
 from wsimil.store.store import Store
 from wsimil.store.tensors import load_stored
+from wsimil.targets.target import LabelKind
 
 log = logging.getLogger(__name__)
 
@@ -128,7 +129,7 @@ class DropJob:
 
 def drop_jobs(out: Path, manifest: ResultsManifest, *, trusted: bool) -> dict[str, DropJob]:
     """Return a job for each predicted slide, or refuse if the model or the store is gone."""
-    if manifest.task != "classes":
+    if manifest.target.label_kind is not LabelKind.CLASS:
         raise InputError("--faithfulness follows a class's probability, so it needs classes.")
     model, open_store = manifest.find_model(out), cache(Store)
     ModelManifest.read(model).check_code(model, trusted=trusted)

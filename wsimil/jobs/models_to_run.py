@@ -19,6 +19,7 @@ from wsimil.settings import Deciding, Drawing, Labelling, OperatingPoint, Replac
 from wsimil.store.bag_set import BagSet
 from wsimil.tables import plain
 from wsimil.targets.operating_point import check_operating_point, given_thresholds
+from wsimil.targets.target import LabelKind
 
 log = logging.getLogger(__name__)
 
@@ -126,7 +127,7 @@ def open_model(
         log.warning("%s has no column '%s', so that model is not scored.", labels, column.name)
         labels = None
     cohort = _cohort_of(labels, request, ids, earlier=earlier.rows, known=known) if labels else None
-    if labels and cohort and manifest.task == "classes":
+    if labels and cohort and request.kind is LabelKind.CLASS:
         cohort = cohort.in_spelling_of(manifest.classes, labels)
     return ModelToRun(
         folder=folder,

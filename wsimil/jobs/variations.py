@@ -37,6 +37,7 @@ class VariationJob:
 
     store: Store
     encoder: EncoderSpec
+    inference: Inference
     slide_id: str
     cache: Path
     remote: Source | None
@@ -44,7 +45,7 @@ class VariationJob:
 
     def run(self, task: Task) -> FeatureShifts:
         """Embed a few of its tiles again, changed."""
-        from wsimil.embedding.engines import load_engine
+        from wsimil.embedding.engines import as_embedded, load_engine
         from wsimil.embedding.variations import RECOLOURED_TILES, Variations
 
         bag, tiling = self.store.bag(self.slide_id, self.encoder.name), self.store.manifest.tiling
@@ -61,7 +62,8 @@ class VariationJob:
                 coords=self.store.coords(self.slide_id),
                 settings=bag.features.colour,
             )
-            loaded = load_engine(self.encoder, Inference(), task.device(), task.cores)
+            inference = as_embedded(bag.features, self.inference)
+            loaded = load_engine(self.encoder, inference, task.device(), task.cores)
             variations = Variations(
                 slide=slide,
                 engine=loaded.engine,
@@ -88,7 +90,12 @@ class VariationJob:
 
 
 def measure_shifts(
-    features: BagSet, slides: list[str], compute: Compute, remote: Mapping[str, Source]
+    features: BagSet,
+    slides: list[str],
+    *,
+    inference: Inference,
+    compute: Compute,
+    remote: Mapping[str, Source],
 ) -> tuple[dict[str, FeatureShifts], dict[str, str]]:
     """Return the shifts of a sample of `slides`, and the cause for each that failed.
 
@@ -96,7 +103,9 @@ def measure_shifts(
     """
     if features.store.manifest.imported:
         return {}, {}
-    shifts, jobs, failed = {}, {}, {}
+    shifts, jobs, failed, encoder = {}, {}, {}, features.encoder
+    if inference.weights:  # they have moved, and loading checks that they are the same
+        encoder = encoder.model_copy(update={"weights": str(inference.weights)})
     for slide_id in sorted(slides, key=digest)[:_MOST_SLIDES]:
         cache = features.store.work_log.cache_file(keys.shifts_key(features.bags[slide_id]))
         if cached := FeatureShifts.read(cache):
@@ -104,7 +113,8 @@ def measure_shifts(
         else:
             jobs[slide_id] = VariationJob(
                 store=features.store,
-                encoder=features.encoder,
+                encoder=encoder,
+                inference=inference,
                 slide_id=slide_id,
                 cache=cache,
                 remote=remote.get(slide_id),

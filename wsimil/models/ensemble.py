@@ -16,6 +16,8 @@ _CHUNK_ROWS = 8192
 _CACHED_ROWS = 2048
 """If a bag must be cut at all, a CPU is quicker with chunks that stay in its cache."""
 
+AnyBag = Tensor | Chunks | Loaded
+
 
 class Explanation(NamedTuple):
     """One bag of K tiles, with C classes. `bias + evidence.sum(0)` equals `logit`."""
@@ -51,12 +53,13 @@ class Member:
     scale: float = 1.0
     shift: Tensor | float = 0.0
 
-    def inputs(self, bag: Tensor | Loaded) -> Chunks:
+    def inputs(self, bag: AnyBag) -> Chunks:
         """Return the bag as this member's network takes it."""
         like = next(self.network.parameters())
 
-        def load(piece: Callable[[], BagBatch]) -> Tensor:
-            tiles = piece().to(like.device)
+        def load(piece: Callable[[], Tensor | BagBatch]) -> Tensor:
+            tiles = BagBatch.of(rows) if isinstance(rows := piece(), Tensor) else rows
+            tiles = tiles.to(like.device)
             x = self.transform(tiles.features) if self.transform else tiles.features.to(like)
             return self.network.inputs(tiles.with_features(x))[0]
 
@@ -75,7 +78,7 @@ class Member:
         return self.scale * self.read(raw) + self.shift
 
     @torch.inference_mode()
-    def outputs(self, bag: Tensor | Loaded) -> Tensor:
+    def outputs(self, bag: AnyBag) -> Tensor:
         """Return the outputs for a bag, (1, heads, C), before calibration."""
         return self.read(self.network.run_chunks(self.inputs(bag)).outputs)
 
@@ -100,7 +103,7 @@ class Ensemble:
         return outputs.mean(-2) if self._gives_value else network.probabilities(outputs)
 
     @torch.inference_mode()
-    def predict(self, bag: Tensor | Loaded, tick: Callable[[], None] = lambda: None) -> Tensor:
+    def predict(self, bag: AnyBag, tick: Callable[[], None] = lambda: None) -> Tensor:
         """Return the class probabilities, (C,)."""
         total = torch.zeros(())
         for member, weight in zip(self.members, self._weights, strict=True):
@@ -109,7 +112,7 @@ class Ensemble:
         return self._linked(total)[0]
 
     @torch.inference_mode()
-    def explain(self, bag: Tensor | Loaded, tick: Callable[[], None] = lambda: None) -> Explanation:
+    def explain(self, bag: AnyBag, tick: Callable[[], None] = lambda: None) -> Explanation:
         """Return the prediction, and the part that every tile plays in it."""
         outputs = alone = attention = evidence = bias = torch.zeros(())
         concepts = None
@@ -135,7 +138,7 @@ class Ensemble:
         )
 
 
-def explain(network: BagModel, bag: Tensor | Loaded) -> Explanation:
+def explain(network: BagModel, bag: AnyBag) -> Explanation:
     """Explain one network's prediction for a bag, (K, D). Call `network.eval()` first."""
     member = Member(network)
     count = member.outputs(bag[:1] if isinstance(bag, Tensor) else bag).shape[-1]

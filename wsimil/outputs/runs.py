@@ -53,7 +53,7 @@ def read_run(folder: Path) -> Run:
         return read_run(folder / "model")
     model = ModelManifest.read(folder)
     rows = read_metrics(folder)[1] if (folder / "metrics.json").exists() else []
-    names = model.classes if model.task != "classes" else [f"p_{name}" for name in model.classes]
+    names = model.classes if model.target.gives_value else [f"p_{name}" for name in model.classes]
     slides = [
         ScoredSlide(
             id=row["slide_id"],

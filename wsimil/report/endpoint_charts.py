@@ -13,7 +13,7 @@ from wsimil.report import class_charts
 from wsimil.report.chart import UNIT, Chart, legend, plot
 from wsimil.targets.hazards import kaplan_meier
 from wsimil.targets.scored import Labels, Scored
-from wsimil.targets.target import Target
+from wsimil.targets.target import LabelKind, Target
 
 _WIDE = (4.6, 3.8)
 
@@ -32,9 +32,9 @@ def performance(scored: Scored, metrics: Metrics) -> dict[str, Chart]:
 
 def overlaid(target: Target, runs: Mapping[str, Scored]) -> dict[str, Chart]:
     """Return charts that each show several runs."""
-    if target.task == "classes":
+    if target.label_kind is LabelKind.CLASS:
         return class_charts.overlaid(runs, target.outputs)
-    if target.task == "regression":
+    if target.label_kind is LabelKind.NUMBER:
         return {"Value against label": Chart.drawn(partial(_scatter, runs))}
     return {"Kaplan–Meier curves": Chart.drawn(partial(_overlaid_survival, runs), _WIDE)}
 

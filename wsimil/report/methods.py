@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from wsimil.errors import some
 from wsimil.outputs.training_recipe import TrainingRecipe
 from wsimil.recipe import describe_tiling
+from wsimil.targets.target import LabelKind
 from wsimil.training.cross_validation import CrossValidation, TrainedFold
 from wsimil.training.sampling import sample_size
 
@@ -160,6 +161,6 @@ def _selection(work: CrossValidation, trained: Sequence[TrainedFold]) -> str:
         rule = "Thresholds lie midway between the classes' mean probabilities on validation cases."
     if asked := work.operating_point.asked:
         rule = f"The threshold was set for a {asked[0]} of {asked[1]:g} on the validation cases."
-    if work.plan.target.task == "classes":
+    if work.plan.target.label_kind is LabelKind.CLASS:
         sentences.append(rule)
     return " ".join([*sentences, "Test cases took no part in any of this."])

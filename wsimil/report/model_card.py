@@ -7,6 +7,7 @@ from wsimil.files import write_text
 from wsimil.outputs.metrics import Metrics
 from wsimil.outputs.model import ModelManifest
 from wsimil.recipe import describe_tiling
+from wsimil.targets.target import LabelKind
 
 FILE = "MODEL_CARD.md"
 
@@ -39,7 +40,7 @@ def _escaped(text: object) -> str:
 def _use(model: ModelManifest) -> list[str]:
     outputs = (
         f"the classes {', '.join(model.classes)}"
-        if model.task == "classes"
+        if model.target.label_kind is LabelKind.CLASS
         else f"a {model.classes[0]}"
     )
     columns = (

@@ -15,6 +15,7 @@ from wsimil.files import Record
 from wsimil.outputs.model import ModelManifest
 from wsimil.outputs.results import Prediction, ResultsManifest
 from wsimil.review.readings import ARTEFACT, UNDECIDED, Reading
+from wsimil.targets.target import LabelKind
 
 IMPLAUSIBLE = "implausible"
 _OPINIONS = ("plausible", IMPLAUSIBLE)
@@ -67,7 +68,7 @@ class Question:
     @property
     def diagnoses(self) -> list[str]:
         """The answers that can be compared with a prediction and a label. Only classes have any."""
-        return self.manifest.classes if self.manifest.task == "classes" else []
+        return self.manifest.classes if self.manifest.target.label_kind is LabelKind.CLASS else []
 
     @property
     def answers(self) -> list[str]:

@@ -26,6 +26,7 @@ from wsimil.settings import (
     lists_settings,
 )
 from wsimil.slides.find import Slides, find_slides
+from wsimil.targets.target import LabelKind
 from wsimil.tiling.inspection import describe_checks, inspect_slides
 from wsimil.training.estimate import estimate_training
 
@@ -74,7 +75,7 @@ def check(
     for column in columns_of(chosen, several_to_train(chosen)) if labels else ():
         cohort = load_cohort(Path(labels or ""), checks, LabelRequest.for_training(column.chosen))
         cohort.log_reading()
-        if cohort.request.task == "classes":
+        if cohort.request.kind is LabelKind.CLASS:
             estimates["classes"] = counts = cohort.class_counts()
             log.info(
                 "Slides by class: %s.", some((f"{n} {name}" for name, n in counts.items()), 30)

@@ -26,6 +26,7 @@ from wsimil.report.model import Study, model_outcome, work_warnings, write_model
 from wsimil.settings import (
     Compute,
     Features,
+    Inference,
     Labelling,
     OperatingPoint,
     PathLike,
@@ -87,24 +88,27 @@ def train_on(
         work_warnings(work)  # this refuses bags that give the label away
     with claim(out, inputs=[labels, chosen[Labelling].slide_table, *chosen[Splitting].splits]):
         if not several:
-            return _train(works[""], chosen[Compute], remote, replacing=replacing)
+            return _train(works[""], chosen, chosen[Compute], remote)
         with shared(chosen[Compute], "model", _MANY_TASKS) as compute:
-            outcomes = {
-                name: _train(work, compute, remote, replacing=replacing)
-                for name, work in works.items()
-            }
+            outcomes = {name: _train(work, chosen, compute, remote) for name, work in works.items()}
         return write_overview(out, several, outcomes, "Cross-validation")
 
 
 def _train(
-    work: CrossValidation, compute: Compute, remote: Mapping[str, Source], *, replacing: bool
+    work: CrossValidation, chosen: Settings, compute: Compute, remote: Mapping[str, Source]
 ) -> Outcome:
     """Train one model, unless its folder has it already."""
     out, features = work.out, work.features
     with claim(out, writes=REPORT_FILES), logged(out, "train"):
         work.plan.cohort.log_reading()
         if any(recipe.colour for recipe in work.recipes.values()):
-            shifts, failed = measure_shifts(features, list(work.training_slides), compute, remote)
+            shifts, failed = measure_shifts(
+                features,
+                list(work.training_slides),
+                inference=chosen[Inference],
+                compute=compute,
+                remote=remote,
+            )
             work = replace(work, shifts=shifts, unshifted=failed)
         warnings = work_warnings(work)
         log_warnings(warnings)
@@ -112,7 +116,9 @@ def _train(
         if is_finished(out, report_key := work.report_key(warnings), networks):
             log.info("%s is already trained on these slides with these settings.", out)
         else:
-            write_model(_cross_validate(work, compute, report_key), replace=replacing)
+            write_model(
+                _cross_validate(work, compute, report_key), replace=chosen[Replacing].replace
+            )
         return model_outcome(out, already_logged=warnings)
 
 

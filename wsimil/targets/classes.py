@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from wsimil.targets.chance import chance_warnings
 from wsimil.targets.class_calibration import calibrate_logits, threshold_probabilities
 from wsimil.targets.objective import Calibration
 from wsimil.targets.scored import Figures, Interval, Labels, Scored
-from wsimil.targets.target import no_call
+from wsimil.targets.target import LabelKind, no_call
 from wsimil.warning import WarningKind, WarningRecord, warning
 
 if TYPE_CHECKING:
@@ -40,10 +40,13 @@ class Classes:
     """A `Target` whose label is a class. Of two classes, the second is the positive one."""
 
     names: list[str]
+    task: ClassVar[TaskName] = "classes"
+    label_kind: ClassVar[LabelKind] = LabelKind.CLASS
+    is_ordered: ClassVar[bool] = False
 
-    @property
-    def task(self) -> TaskName:
-        return "classes"
+    @classmethod
+    def of(cls, classes: Sequence[str]) -> Self:
+        return cls(list(classes))
 
     @property
     def outputs(self) -> list[str]:
@@ -139,6 +142,10 @@ class Classes:
     @property
     def chance(self) -> float:
         return 0.5
+
+    @property
+    def unit(self) -> str:
+        return "slides"
 
     def units(self, scored: Scored) -> Scored:
         return scored

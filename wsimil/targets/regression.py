@@ -13,6 +13,7 @@ from wsimil.targets.chance import chance_warnings
 from wsimil.targets.objective import Calibration
 from wsimil.targets.scored import Figures, Interval, Labels, Scored
 from wsimil.targets.single_output import LEAST_SCALE, SingleOutput
+from wsimil.targets.target import LabelKind
 from wsimil.warning import WarningKind, WarningRecord, warning
 
 if TYPE_CHECKING:
@@ -36,10 +37,8 @@ class Regression(SingleOutput):
     """A `Target` whose networks learn the labels' normal scores, which no outlier can dominate."""
 
     output: ClassVar[str] = "value"
-
-    @property
-    def task(self) -> TaskName:
-        return "regression"
+    task: ClassVar[TaskName] = "regression"
+    label_kind: ClassVar[LabelKind] = LabelKind.NUMBER
 
     @property
     def strata(self) -> list[str]:
@@ -111,6 +110,10 @@ class Regression(SingleOutput):
     @property
     def chance(self) -> float:
         return 0.0
+
+    @property
+    def unit(self) -> str:
+        return "slides"
 
     def units(self, scored: Scored) -> Scored:
         return scored

@@ -1,7 +1,7 @@
 """What regression and survival share: a model with one output, which is read as it is."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
@@ -18,6 +18,11 @@ class SingleOutput:
     """The parts of a `Target` that do not depend on what the output means."""
 
     output: ClassVar[str]
+    is_ordered: ClassVar[bool] = True
+
+    @classmethod
+    def of(cls, classes: Sequence[str]) -> Self:
+        return cls()
 
     @property
     def outputs(self) -> list[str]:

@@ -14,6 +14,7 @@ from wsimil.targets.hazards import cox_coefficient, cox_loss, cumulative_hazard
 from wsimil.targets.objective import Calibration
 from wsimil.targets.scored import Figures, Interval, Labels, Scored
 from wsimil.targets.single_output import LEAST_SCALE, SingleOutput
+from wsimil.targets.target import LabelKind
 from wsimil.warning import WarningKind, WarningRecord, warning
 
 if TYPE_CHECKING:
@@ -39,10 +40,8 @@ class Survival(SingleOutput):
     """
 
     output: ClassVar[str] = "risk"
-
-    @property
-    def task(self) -> TaskName:
-        return "survival"
+    task: ClassVar[TaskName] = "survival"
+    label_kind: ClassVar[LabelKind] = LabelKind.TIME_TO_EVENT
 
     @property
     def strata(self) -> list[str]:
@@ -120,6 +119,10 @@ class Survival(SingleOutput):
     @property
     def chance(self) -> float:
         return 0.5
+
+    @property
+    def unit(self) -> str:
+        return "patients"
 
     def units(self, scored: Scored) -> Scored:
         return scored.by_patient()
