@@ -85,7 +85,7 @@ def test_the_classic_table_runs_and_resumes(scheduler, tmp_path):
     features = np.hstack([noise[:, :20] + 4 * label[bag, None], rare])
     np.savez(tmp_path / "musk1.npz", features=features, bag=bag, label=label)
     flags = ["--out", tmp_path, "--sets", "musk1", "--networks", "minet", "--runs", "1"]
-    flags += ["--folds", "2", "--epochs", "5", "--scheduler", scheduler]
+    flags += ["--folds", "2", "--epochs", "5", "--scale-on-training", "--scheduler", scheduler]
     assert "run0" in run("classic_mil.py", tmp_path, *flags)
     assert "run0" not in run("classic_mil.py", tmp_path, *flags)
     assert float(read_rows(tmp_path / "table.csv")[0]["musk1"]) > 0.9

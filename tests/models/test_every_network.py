@@ -7,10 +7,12 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from wsimil.models import NETWORKS, Ensemble, Member, explain, side_by_side
+from pipelines.classic_mil import side_by_side
+from wsimil.models import NETWORKS, Ensemble, Member, explain
 from wsimil.models.inputs import InputTransform
 from wsimil.outputs.members import load_ensemble, save_member
 from wsimil.outputs.model import MemberRecord
+from wsimil.targets.classes import Classes
 
 WIDTH = 7
 VARIANTS = [
@@ -117,10 +119,10 @@ def test_chunks_give_the_explanation_and_the_gradients_of_the_whole_bag(make):
 def test_saving_and_loading_gives_the_same_outputs(make, variant, tmp_path):
     network, x = make().float(), bag(6).float()
     mean, std, classes = x.mean(0), x.std(0), network(x[None]).shape[1]
-    save_member(tmp_path / "m", network, mean=mean, std=std, notes={})
+    save_member(tmp_path / "m", Member(network, InputTransform(mean=mean, std=std)), {})
     options = {"options": {"widths": (6, 6), **variant[1]}, "shift": [0] * classes}
     record = MemberRecord(file="m", network=variant[0], fold="0", weight=1, scale=1, **options)
-    loaded = load_ensemble(tmp_path, [record], "cpu")
+    loaded = load_ensemble(tmp_path, [record], Classes(list("abc"[:classes])), "cpu")
     assert_close(loaded.explain(x), explain(network, (x - mean) / std))
 
 

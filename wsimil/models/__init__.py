@@ -15,7 +15,6 @@ from wsimil.models.pooling import (
     MaxPooling,
     MeanPooling,
 )
-from wsimil.models.side_by_side import side_by_side
 
 NETWORKS: dict[str, Callable[..., Network]] = {
     "instance": InstanceNet,
@@ -47,5 +46,4 @@ __all__ = [
     "Network",
     "ResidualMINet",
     "explain",
-    "side_by_side",
 ]
