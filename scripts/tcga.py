@@ -57,7 +57,7 @@ def main():
             f"{study}: mean AUC over folds {found['mean_over_folds']['auc']['value']:.4f}, mean "
             f"features {found['baselines']['mean_features']['mean_over_folds']['value']:.4f}, "
             f"calibration error {found['calibration_error']:.3f}, {time.monotonic() - start:.0f} s",
-            *(found["summary"], *found["doubts"]),
+            *(found["summary"], *(each["message"] for each in found["warnings"])),
             sep="\n  ",
             flush=True,
         )

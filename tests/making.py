@@ -173,3 +173,8 @@ def command(*arguments):
 
 def cli(*arguments, **options):
     return subprocess.run(command(*arguments), capture_output=True, text=True, **options)
+
+
+def messages(metrics):
+    """Return the messages of some metrics' warnings."""
+    return [each["message"] for each in metrics["warnings"]]

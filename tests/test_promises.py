@@ -1,11 +1,13 @@
 """What a release has promised: its public surface, and that its files keep opening.
 
-`surface.txt` and the samples in `formats/` are only ever added to.
+`surface.txt` has what the manual shows. The samples in `formats/` never change.
 """
 
 import inspect
 import json
+import re
 import shutil
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -18,40 +20,50 @@ from wsimil import InputError
 from wsimil.cli.commands import app, with_settings
 from wsimil.outputs.results import ResultsManifest
 from wsimil.review.stored import read_reading, read_verdicts
-from wsimil.viewer.app import make_app
 
 HERE = Path(__file__).parent
+MANUAL = " ".join(
+    page.read_text(encoding="utf-8")
+    for page in (HERE.parent / "README.md", *HERE.parent.glob("docs/*.md"))
+)
 SAMPLES = sorted((HERE / "formats").iterdir())
 SLIDES = {"1": 6, "2": 12}
 """In each format's sample."""
 
 
+def shown_in_manual(name):
+    return re.search(rf"\b{name}\b", MANUAL) is not None
+
+
 def surface():
+    """Yield the Python names that the manual shows, and each flag with its commands."""
     for module in (wsimil, wsimil.models):
-        for name in module.__all__:
+        for name in filter(shown_in_manual, module.__all__):
             thing, title = getattr(module, name), f"{module.__name__}.{name}"
             if isinstance(thing, dict):
-                yield from (f"{title}[{key}]" for key in thing)
+                yield f"{title}[{', '.join(thing)}]"
             elif isinstance(thing, type) and issubclass(thing, Exception):
                 yield f"{title}({thing.__base__.__name__})"
             else:
-                for at, p in enumerate(inspect.signature(thing).parameters.values()):
-                    plain = p.default is not p.empty and "<" not in repr(p.default)
-                    place = at if p.kind is p.POSITIONAL_OR_KEYWORD else "*"
-                    yield f"{title}({place}: {p.name}{f'={p.default!r}' if plain else ''})"
+                yield f"{title}({', '.join(map(_parameter, inspect.signature(thing).parameters.values()))})"
     names = [each.name or each.callback.__name__ for each in app.registered_commands]
-    for name, command in typer.main.get_command(with_settings(names)).commands.items():
-        yield from (
-            f"wsimil {name} {flag}" for p in command.params for flag in p.opts + p.secondary_opts
-        )
-    for rule in make_app(None, "").url_map.iter_rules():
-        yield f"{min(rule.methods - {'HEAD', 'OPTIONS'})} {rule}"
+    commands_of = defaultdict(list)
+    for name, command in sorted(typer.main.get_command(with_settings(names)).commands.items()):
+        for parameter in command.params:
+            commands_of["/".join(parameter.opts + parameter.secondary_opts)].append(name)
+    yield from (f"{flag}: {' '.join(commands)}" for flag, commands in sorted(commands_of.items()))
+
+
+def _parameter(p):
+    has_plain_default = p.default is not p.empty and "<" not in repr(p.default)
+    star = "" if p.kind is p.POSITIONAL_OR_KEYWORD else "*"
+    return f"{star}{p.name}={p.default!r}" if has_plain_default else f"{star}{p.name}"
 
 
 def test_the_public_surface_is_the_pinned_one():
-    pinned, found = set((HERE / "surface.txt").read_text().splitlines()), set(surface())
-    assert not pinned - found, "a released name has gone or changed"
-    assert not found - pinned, "add these lines to surface.txt, if they are to be kept for good"
+    assert list(surface()) == (HERE / "surface.txt").read_text().splitlines(), (
+        "Run `python -m tests.test_promises`. What goes or changes needs a step in CHANGELOG.md."
+    )
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.name)
@@ -156,3 +168,7 @@ def test_a_newer_format_is_refused(tmp_path):
         (tmp_path / name).write_text(json.dumps({"format": 99}))
         with pytest.raises(InputError, match=r"has format 99.*Upgrade wsimil"):
             open_it(tmp_path)
+
+
+if __name__ == "__main__":
+    (HERE / "surface.txt").write_text("".join(f"{line}\n" for line in surface()))

@@ -4,7 +4,7 @@ import hashlib
 import io
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -100,6 +100,8 @@ class Manifest(Record):
     FILE: ClassVar[str]
     MADE_BY: ClassVar[str]
     NEWEST: ClassVar[int] = 1
+    UPGRADES: ClassVar[Sequence[Callable[[dict[str, Any]], dict[str, Any]]]] = ()
+    """The steps from format 1 on, if older formats cannot be read as they are."""
 
     format: int = 1
 
@@ -121,10 +123,14 @@ class Manifest(Record):
                     f"{path} has format {version}, and this wsimil reads up to {cls.NEWEST}. "
                     "Upgrade wsimil."
                 )
-            return cls.model_validate_json(text)
-        except ValidationError as error:
+            stored = json.loads(text)
+            for step in cls.UPGRADES[version - 1 :]:
+                stored = step(stored) | {"format": cls.NEWEST}
+            return cls.model_validate(stored)
+        except (ValueError, LookupError, TypeError) as error:
+            cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else repr(error)
             raise InputError(
-                f"{path} is damaged ({error.errors()[0]['msg']}). "
+                f"{path} is damaged ({cause}). "
                 f"Restore it from a copy, or run {cls.MADE_BY} into a new folder."
             ) from error
 

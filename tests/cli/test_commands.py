@@ -28,6 +28,13 @@ def test_every_command_has_help_with_an_example(name):
     assert f"Example: wsimil {name}" in invoke(name, "--help").output
 
 
+def test_help_begins_with_the_main_flags_and_cuts_no_name():
+    text = invoke("run", "--help").output
+    assert "--label-column" in text.partition("Main options:")[2].partition("\n\n")[0]
+    assert "--colour-augmentation / --no-colour-augmentation" in text
+    assert "<bool>" not in text
+
+
 def test_help_loads_nothing_heavy():
     run = [sys.executable, "-X", "importtime", "-m", "wsimil", "--help"]
     log = subprocess.run(run, capture_output=True, text=True, check=True).stderr

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import wsimil
-from tests.making import read_rows, write_table
+from tests.making import messages, read_rows, write_table
 
 PATIENTS, WIDTH = 60, 96
 TASKS = {
@@ -117,8 +117,8 @@ def test_only_patients_who_are_new_to_the_model_are_scored(tmp_path, client):
     mixed, clean = predict(rows, "mixed"), predict(rows[32:60], "clean")
     assert mixed["slides"] == clean["slides"]
     assert clean["slides"]["n"] == 28
-    assert "on their patients (33)" in " ".join(mixed["doubts"])
-    assert "training" not in " ".join(clean["doubts"])
+    assert "on their patients (33)" in " ".join(messages(mixed))
+    assert "training" not in " ".join(messages(clean))
     assert predict(rows[:30], "seen") is None
 
 

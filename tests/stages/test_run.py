@@ -7,7 +7,7 @@ import pytest
 from scipy.special import softmax
 
 import wsimil
-from tests.making import QUICK, read_rows, save_tiny_encoder, write_table, write_tiff
+from tests.making import QUICK, messages, read_rows, save_tiny_encoder, write_table, write_tiff
 from wsimil import InputError
 from wsimil.slides.synthetic import draw_slide, write_slide
 
@@ -99,7 +99,7 @@ def test_external_validation_hides_nothing(study, cohort, client, tmp_path):
     assert found["new2"]["warnings"] == ""
     assert (outcome.metrics["slides"]["n"], outcome.metrics["slides"]["auc"]["value"]) == (4, 1)
     assert outcome.metrics["thresholds"] == study.metrics["thresholds"]
-    assert "Labelled slides that were not found (1): absent." in outcome.metrics["doubts"]
+    assert "Labelled slides that were not found (1): absent." in messages(outcome.metrics)
 
 
 def test_a_model_refuses_other_features_and_says_what_differs(study, slides, fast, tmp_path):

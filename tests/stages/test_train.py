@@ -8,7 +8,7 @@ from safetensors.numpy import load_file
 from sklearn.metrics import roc_auc_score
 
 import wsimil
-from tests.making import QUICK, write_bags, write_table
+from tests.making import QUICK, messages, write_bags, write_table
 from wsimil import InputError
 from wsimil.models import NETWORKS
 
@@ -81,7 +81,7 @@ def test_one_slide_under_two_patients_is_named(train, tmp_path):
     signals, rows = cohort(12)
     shutil.copy(write_bags(tmp_path / "npy", signals) / "s000.npy", tmp_path / "npy/s002.npy")
     wsimil.import_features(tmp_path / "npy", out=tmp_path / "store")
-    assert "can leak: s000 = s002" in " ".join(train({}, rows, model="linear").metrics["doubts"])
+    assert "can leak: s000 = s002" in " ".join(messages(train({}, rows, model="linear").metrics))
 
 
 def test_finished_members_survive_an_interruption(train):
@@ -116,7 +116,7 @@ def test_when_site_gives_the_label_the_report_warns_and_folds_by_site_show_it(tr
     naive, grouped = (
         train({}, rows, out=by, group_by=by, **options).metrics for by in ("patient", "site")
     )
-    assert any(text.startswith("Site predicts the label") for text in naive["doubts"])
+    assert any(text.startswith("Site predicts the label") for text in messages(naive))
     assert naive["baselines"]["site_alone"]["auc"]["value"] == 1
     assert naive["slides"]["auc"]["value"] > 0.95 > 0.8 > grouped["slides"]["auc"]["value"]
 
@@ -147,7 +147,7 @@ def test_thresholds_follow_the_validation_cases_and_not_the_training_cases(train
 
 def test_what_the_labels_leave_open_heads_the_report_also_on_a_second_run(train, tmp_path, caplog):
     first = train(*cohort(12), model="attnet", epochs=1)
-    assert "--positive" in first.metrics["doubts"][0]
+    assert "--positive" in messages(first.metrics)[0]
     assert "--positive" in caplog.text
     assert "--positive" in first.report.read_text().partition("<h2>")[0]
     second = train(*cohort(12), model="attnet", epochs=1, positive="b")
@@ -177,7 +177,7 @@ def test_a_damaged_slide_is_counted_and_sampling_is_never_silent(train, tmp_path
     outcome = train(*cohort(14), model="minet", epochs=1, sample_tiles=5)
     assert list(outcome.failed) == ["s003"]
     assert outcome.table.status.value_counts().to_dict() == {"done": 13, "failed": 1}
-    assert any("can lose small lesions" in doubt for doubt in outcome.metrics["doubts"])
+    assert any("can lose small lesions" in doubt for doubt in messages(outcome.metrics))
 
 
 @pytest.mark.parametrize(

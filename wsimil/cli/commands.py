@@ -14,6 +14,7 @@ from typer import Argument, Option
 import wsimil
 from wsimil.cli.checks import print_checks
 from wsimil.cli.console import printable, reporting
+from wsimil.cli.help import GroupedHelp
 
 if TYPE_CHECKING:
     from wsimil import Outcome
@@ -22,6 +23,7 @@ app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,
     epilog="Start with `wsimil demo`. Exit status: 0 all done, 1 some slides failed, 2 bad input.",
 )
 
@@ -330,6 +332,7 @@ def with_settings(names: Collection[str]) -> typer.Typer:
     The others go without, which spares `wsimil --help` the import of pydantic.
     """
     for command in app.registered_commands:
+        command.cls = GroupedHelp
         function: Any = command.callback
         signature = inspect.signature(function)
         declared = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]

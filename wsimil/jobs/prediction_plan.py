@@ -114,9 +114,7 @@ class PredictionPlan:
             classes=model.classes,
             thresholds=self._thresholds_of(None),
             fold_thresholds={name: self._thresholds_of(name) for name in model.folds},
-            fold_priors={
-                name: fold.priors or fold.thresholds for name, fold in model.folds.items()
-            },
+            fold_priors={name: fold.priors for name, fold in model.folds.items()},
             operating_point=OperatingPoint() if self._given_thresholds else model.operating_point,
             slides=rows,
             warnings=[

@@ -6,9 +6,10 @@ from typing import Any, Self
 
 from wsimil.errors import InputError
 from wsimil.files import Record, write_json
+from wsimil.outputs import upgrades
 from wsimil.settings import TaskName
 from wsimil.targets.scored import Compared, Figures, Interval
-from wsimil.warning import WarningKind, WarningRecord, warning
+from wsimil.warning import WarningRecord
 
 
 class Mistake(Record):
@@ -125,20 +126,21 @@ class Metrics(Record):
     methods: str
 
     def as_dict(self) -> dict[str, Any]:
-        """Return the stored form, which is flat, and has the warnings' texts as `doubts`."""
-        stored = {"format": 1, **self.model_dump(mode="json")}
+        """Return the stored form, which is flat."""
+        stored = {"format": 2, **self.model_dump(mode="json")}
         for part in ("performance", "classification", "survival", "training"):
             stored |= stored.pop(part) or {}
-        return stored | {"doubts": [each.message for each in self.warnings]}
+        return stored
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        """Read the stored form. The first release recorded no kinds of warnings."""
-        untyped = [warning(WarningKind.OTHER, text) for text in stored["doubts"]]
+        """Read the stored form."""
+        if stored["format"] == 1:
+            stored = upgrades.metrics_from_1(stored)
         marks = {"classification": "confusion", "survival": "risk_groups", "training": "baselines"}
         parts = {part: stored for part, mark in marks.items() if mark in stored}
         parts["performance"] = stored
-        return cls.model_validate({"warnings": untyped, **stored, **parts})
+        return cls.model_validate(stored | parts)
 
     def write(self, folder: Path, **more: object) -> None:
         """Write `metrics.json`, with `more` beside the metrics."""

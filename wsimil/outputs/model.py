@@ -9,6 +9,7 @@ import numpy as np
 
 from wsimil.errors import InputError
 from wsimil.files import Manifest, Record
+from wsimil.outputs import upgrades
 from wsimil.outputs.checksums import verified_notes
 from wsimil.outputs.distribution import Signature, SlideMeasures, TrainingDistribution
 from wsimil.outputs.training_recipe import TrainingRecipe
@@ -38,9 +39,9 @@ class FoldRecord(Record):
 
     held_out: list[str]
     thresholds: list[float]
-    priors: list[float] | None = None
-    """See `Calibration`. In format 1 they are the thresholds."""
-    learned: bool = True
+    priors: list[float]
+    """See `Calibration`."""
+    learned: bool
     """Whether its members did better than guessing on their validation cases."""
 
 
@@ -60,6 +61,7 @@ class ModelManifest(Manifest):
     FILE: ClassVar[str] = "model.json"
     MADE_BY: ClassVar[str] = "`wsimil train`"
     NEWEST: ClassVar[int] = 3
+    UPGRADES = (upgrades.model_from_1, upgrades.model_from_2)
 
     format: int = 3
     key: str
@@ -71,12 +73,12 @@ class ModelManifest(Manifest):
     classes: list[str]
     """The outputs' names. Of two classes, the second is the positive one."""
     thresholds: list[float]
-    learned: bool = True
+    learned: bool
     """Whether any fold did. If not, every call is withheld."""
     operating_point: OperatingPoint = OperatingPoint()
     exact_evidence: bool = True
-    linear: bool | None = None
-    """See `BagModel.linear`. Format 1 does not say."""
+    linear: bool
+    """See `BagModel.linear`."""
     tiling: Tiling | None
     encoder: EncoderSpec
     recipe: Recipe | None = None
@@ -97,10 +99,6 @@ class ModelManifest(Manifest):
     @property
     def target(self) -> Target:
         return target_for(self.task, self.classes)
-
-    @property
-    def gives_logits(self) -> bool:
-        return self.members[0].network != "instance" if self.linear is None else self.linear
 
     @property
     def known_recipe(self) -> Recipe:

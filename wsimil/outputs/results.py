@@ -3,14 +3,13 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, ClassVar, Literal
-
-from pydantic import computed_field, field_serializer, model_validator
+from typing import ClassVar, Literal
 
 from wsimil.cohort.sites import site_proof
 from wsimil.errors import InputError, SlideError, some
 from wsimil.files import Manifest, Record, possible_locations, write_json
 from wsimil.geometry import Plane
+from wsimil.outputs import upgrades
 from wsimil.outputs.biomarkers import BiomarkerManifest
 from wsimil.outputs.distribution import Signature
 from wsimil.outputs.model import ModelManifest
@@ -28,12 +27,6 @@ RESERVED_IDS = (
     *("store", "logs", "charts"),
 )
 """A slide's folder cannot have these names."""
-_FORMAT_1_KINDS = {
-    "no overlay: ": WarningKind.NO_OVERLAY,
-    "seen in training": WarningKind.SEEN_IN_TRAINING,
-    "unlike the training slides": WarningKind.OUT_OF_DISTRIBUTION,
-}
-"""The first release stored warnings without their kinds. Its wording can no longer change."""
 
 
 class Prediction(Record):
@@ -51,7 +44,7 @@ class Prediction(Record):
     distance: float | None = None
     """From the training slides. Above 1 is out of distribution."""
     warnings: list[WarningRecord] = []
-    """Stored as a list of texts, and their kinds in `warning_kinds`. A failure's cause is first."""
+    """A failure's cause is first."""
     label: str = ""
     site: str = ""
     group: str = ""
@@ -75,29 +68,9 @@ class Prediction(Record):
     def is_usual(self) -> bool:
         return WarningKind.OUT_OF_DISTRIBUTION not in self.warning_kinds
 
-    @model_validator(mode="before")
-    @classmethod
-    def _join_warnings(cls, stored: Any) -> Any:
-        texts = stored.get("warnings", []) if isinstance(stored, dict) else []
-        if not texts or not isinstance(texts[0], str):
-            return stored
-        kinds = stored.get("warning_kinds") or map(_format_1_kind, texts)
-        joined = [{"kind": kind, "message": text} for kind, text in zip(kinds, texts, strict=True)]
-        return stored | {"warnings": joined}
-
-    @field_serializer("warnings")
-    def _warning_texts(self, warnings: list[WarningRecord]) -> list[str]:
-        return [each.message for each in warnings]
-
-    @computed_field  # type: ignore[prop-decorator]
     @property
     def warning_kinds(self) -> list[WarningKind]:
         return [each.kind for each in self.warnings]
-
-
-def _format_1_kind(text: str) -> WarningKind:
-    kinds = (kind for start, kind in _FORMAT_1_KINDS.items() if text.startswith(start))
-    return next(kinds, WarningKind.OTHER)
 
 
 class ResultsManifest(Manifest):
@@ -106,6 +79,7 @@ class ResultsManifest(Manifest):
     FILE: ClassVar[str] = "results.json"
     MADE_BY: ClassVar[str] = "`wsimil predict`"
     NEWEST: ClassVar[int] = 3
+    UPGRADES = (upgrades.results_from_1, upgrades.results_from_2)
 
     format: int = 3
     model: str

@@ -34,7 +34,7 @@ def write_calibrated(
             "Run `wsimil predict` on the new site's slides, with --labels."
         )
     scored = scored.by_patient() if model.bag == "patient" else model.target.units(scored)
-    refit = Recalibration(target=model.target, operating_point=point, linear=model.gives_logits)
+    refit = Recalibration(target=model.target, operating_point=point, linear=model.linear)
     held_out, (fit, thresholds) = refit.cross_validated(scored), refit.fit(scored)
     slides = {row.slide_id: _seen(results, row) for row in new.predicted if row.label}
     metrics = Assessment(

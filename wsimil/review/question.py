@@ -120,7 +120,7 @@ class Question:
         """Return the prediction in a few words."""
         if not (values := self._values(row)):
             return "no prediction"
-        if self.manifest.task == "survival":
+        if self.manifest.target.label_kind is LabelKind.TIME_TO_EVENT:
             return f"{row.prediction}, risk = {row.probabilities[0]:.3g}"
         if not self.diagnoses:
             return row.prediction
@@ -132,7 +132,7 @@ class Question:
         if row.withheld:
             values = (f"{name} = {value:.3g}" for name, value in self._values(row).items())
             return f"The model withheld its call: {', '.join(values)}."
-        if not row.probabilities or self.manifest.task == "regression":
+        if not row.probabilities or self.manifest.target.label_kind is LabelKind.NUMBER:
             return ""
         thresholds = self.manifest.thresholds_of(row)
         if not self.diagnoses:
