@@ -45,7 +45,8 @@ def surface():
             elif isinstance(thing, type) and issubclass(thing, Exception):
                 yield f"{title}({thing.__base__.__name__})"
             else:
-                yield f"{title}({', '.join(map(_parameter, inspect.signature(thing).parameters.values()))})"
+                parameters = inspect.signature(thing).parameters.values()
+                yield f"{title}({', '.join(map(_parameter, parameters))})"
     names = [each.name or each.callback.__name__ for each in app.registered_commands]
     commands_of = defaultdict(list)
     for name, command in sorted(typer.main.get_command(with_settings(names)).commands.items()):

@@ -10,7 +10,7 @@ import shapely
 from PIL import Image, ImageFilter
 
 import wsimil
-from tests.making import contents, messages, tissue, write_table, write_tiff
+from tests.making import contents, tissue, write_table, write_tiff
 from wsimil import InputError
 from wsimil.slides.synthetic import draw_slide
 from wsimil.store.store import Store
@@ -152,7 +152,7 @@ def test_bags_made_differently_for_one_class_head_the_report(
         wsimil.embed(cohort / "slides", out=store, regions=drawn, replace=True, **fast)
     options = {"labels": cohort / "labels.csv", "out": tmp_path / "model", "client": fast["client"]}
     outcome = wsimil.train(store, **options, **TINY)
-    first = messages(outcome.metrics)[0]
+    first = outcome.metrics["warnings"][0]["message"]
     assert kinds(outcome)[0] == "recipe_predicts_label"
     assert how.split()[0] in first
     assert first in caplog.text

@@ -334,6 +334,7 @@ def with_settings(names: Collection[str]) -> typer.Typer:
     for command in app.registered_commands:
         command.cls = GroupedHelp
         function: Any = command.callback
+        command.short_help = function.__doc__  # or the list of commands would cut it
         signature = inspect.signature(function)
         declared = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
         if len(declared) < len(signature.parameters):

@@ -8,7 +8,7 @@ from typer.core import TyperCommand
 _FIRST = "Main options"
 _MAIN_SETTINGS = (
     *("label_column", "patient_column", "task", "time_column", "event_column"),
-    *("encoder", "mpp", "model", "folds", "device"),
+    *("encoder", "model", "folds", "device"),
 )
 
 
