@@ -15,6 +15,11 @@ TISSUE_RULES = 2
 """Version of tissue detection. Increase it when a change selects different tiles."""
 PIXEL_RULES = 2
 """Version of tile reading. Version 1 interpolated a tile whose corner lay between pixels."""
+READING_RULES = 2
+"""Version of how files are understood: their scenes, levels, alpha and black fill.
+
+It corrects a few kinds of file and changes no other, so it is no part of a recipe.
+"""
 
 _PROBE_TOLERANCE = 0.002
 _SIZE_TOLERANCE = 1.2

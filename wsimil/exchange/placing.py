@@ -11,6 +11,7 @@ from wsimil.exchange.attributes import STAMP_1_DEFAULT_UM, STAMP_1_TILE_PX
 from wsimil.exchange.reading import SlideFeatures
 from wsimil.geometry import Coords
 from wsimil.slides.find import Slides, Source, slides_by_id
+from wsimil.slides.source import is_same_content
 from wsimil.slides.staging import open_source
 from wsimil.store.records import SlideRecord
 
@@ -112,7 +113,7 @@ def _describe_slide(
         size, fingerprint = (plane.width, plane.height), source.fingerprint()
         if other := _other_size(found, record, size):
             raise SlideError(f"{other}, but {source.location} has {_pixels(size)}. Check --slides.")
-        if record.fingerprint not in (None, fingerprint):
+        if record.fingerprint and not is_same_content(record.fingerprint, fingerprint):
             raise SlideError(f"{source.location} is not the slide of {found.path}. Check --slides.")
         mpp = stated.known_mpp(source.table_mpp, hints.slide_mpp)
         facts |= {

@@ -10,6 +10,7 @@ from wsimil.outputs.results import SlideResult
 from wsimil.slides.access import Tick
 from wsimil.slides.find import Source, source_at, source_of
 from wsimil.slides.reader import SlideReader
+from wsimil.slides.source import is_same_content
 from wsimil.slides.staging import open_source
 from wsimil.slides.urls import as_url
 
@@ -54,7 +55,7 @@ def _open(source: Source, *, is_given: bool, tick: Tick) -> SlideReader:
 
 
 def _require_same(result: SlideResult, source: Source) -> None:
-    if result.fingerprint and source.fingerprint() != result.fingerprint:
+    if result.fingerprint and not is_same_content(result.fingerprint, source.fingerprint()):
         raise SlideError(
             f"{source.location} is not the file that was embedded. "
             "Give the right one with --slides, or predict on this one."
@@ -69,4 +70,4 @@ def _find(result: SlideResult, near: Sequence[Path]) -> Source | None:
         return source_of(result.path)
     places = (place for folder in near for place in possible_locations(recorded, folder))
     sources = (source_at(p) for p in places if p.is_file() or p.suffix.lower() == ".zarr")
-    return next((source for source in sources if source.fingerprint() == result.fingerprint), None)
+    return next((s for s in sources if is_same_content(result.fingerprint, s.fingerprint())), None)

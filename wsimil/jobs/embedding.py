@@ -13,12 +13,13 @@ from wsimil.cluster.runner import run_tasks
 from wsimil.cluster.task import Failure
 from wsimil.embedding.presets import tiling_warning
 from wsimil.embedding.timing import Clock, explain_time
+from wsimil.errors import counted
 from wsimil.jobs.discarding import check_losses
 from wsimil.jobs.slide import SlideJob, SlideReport
 from wsimil.logs import log_warnings, logged, report_failure
 from wsimil.outcome import Outcome
 from wsimil.ownership import require_free
-from wsimil.recipe import EncoderSpec, TileFilters, mixing_warnings
+from wsimil.recipe import READING_RULES, EncoderSpec, TileFilters, mixing_warnings
 from wsimil.settings import (
     Annotating,
     Compute,
@@ -98,11 +99,22 @@ def fill_store(
         )
         for encoder in encoders:
             log_warnings(mixing_warnings(BagSet.open(store, encoder, store.ids()).recipes))
+        _warn_of_earlier_reading(store, [slide_id for slide_id in ids if slide_id not in failed])
         before = len(ids) - len(done) - len(failed)
         counts = f"{len(done)} done, {before} done before, {len(failed)} failed"
         log.info("Slides: %s. Store: %s (tissue masks in masks/).", counts, store.root)
         _log_speed(list(done.values()), time.monotonic() - start)
     return Outcome(store.root, rows, failed)
+
+
+def _warn_of_earlier_reading(store: Store, ids: list[str]) -> None:
+    records = {slide_id: store.slide(slide_id) for slide_id in ids}
+    if old := [name for name, r in records.items() if r and r.reading_rules < READING_RULES]:
+        log.warning(
+            "%s It misread a few kinds of file, such as bfconvert's pyramids and black "
+            "backgrounds. `wsimil embed --update` looks at each, and redoes only those.",
+            counted("Slides were stored by an earlier release", old),
+        )
 
 
 def _requests(

@@ -18,6 +18,7 @@ from wsimil.recipe import EncoderSpec
 from wsimil.settings import Compute, Inference
 from wsimil.slides.find import Source, source_at, source_of
 from wsimil.slides.reader import SlideReader
+from wsimil.slides.source import is_same_content
 from wsimil.slides.staging import open_source
 from wsimil.slides.urls import as_url
 from wsimil.store.bag import Bag
@@ -84,7 +85,7 @@ class VariationJob:
             if source.stat() == bag.slide.stat:
                 return open_source(source, task.tick)
         for path in possible_locations(Path(bag.slide.path), self.store.root):
-            if (source := source_at(path)).fingerprint() == bag.slide.fingerprint:
+            if is_same_content(bag.slide.fingerprint, (source := source_at(path)).fingerprint()):
                 return open_source(source)
         raise SlideError("its file has been moved or changed since it was embedded.")
 

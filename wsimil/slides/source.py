@@ -42,11 +42,16 @@ class Source:
         """Where the slide is, as it is shown and stored."""
         return str(self.path)
 
+    @property
+    def is_list(self) -> bool:
+        """Whether its own file only names those that hold its pixels, as that of a VMS does."""
+        return self.path.suffix.lower() in vms.SUFFIXES
+
     def files(self) -> list[Path]:
         """Return every file that belongs to the slide."""
         if self.path.suffix.lower() == ".mrxs":
             return [self.path, *sorted(self.path.with_suffix("").glob("[!.]*.*"))]
-        if self.path.suffix.lower() in vms.SUFFIXES:
+        if self.is_list:
             named = map(self.path.with_name, vms.named_files(vms.read_list(self.path)))
             return [self.path, *filter(Path.is_file, named)]
         if folder := companion_folder(self.path.name):
@@ -70,8 +75,7 @@ class Source:
         """
         files = self.files()
         every = -(-len(files) // _SAMPLES) if self.path.is_dir() else 1
-        is_list = self.path.suffix.lower() in vms.SUFFIXES
-        return (_hash(files[:1]) if is_list else "") + _hash(files, every)
+        return (_hash(files[:1]) if self.is_list else "") + _hash(files, every)
 
     def copy_into(self, folder: Path, tick: Callable[[], None]) -> None:
         """Copy the slide, so that it can be opened as `folder / path.name`."""

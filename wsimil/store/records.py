@@ -39,6 +39,7 @@ class SlideRecord(Record):
     slide_mpp: float | None = None
     tissue: Tissue | None = None
     tissue_rules: int = 1
+    reading_rules: int = 1
     regions: str | None = None
     """The area that tiling was limited to, as WKT."""
     region_classes: tuple[str, ...] | None = None

@@ -37,6 +37,8 @@ def slide_losses(old: SlideRecord, new: SlideRecord, *, update: bool) -> Iterato
     if old.tissue_rules != new.tissue_rules:
         words = f"their tissue detection is version {old.tissue_rules}, not {new.tissue_rules}"
         yield Loss("update" if update else "settings", words)
+    if old.reading_rules != new.reading_rules:
+        yield Loss("update", "only where an earlier release read the slide differently")
     if old.tissue and new.tissue:
         stored, asked = (TileFilters(**each.model_dump()) for each in (old.tissue, new.tissue))
         yield from filter_losses(stored, asked)

@@ -62,6 +62,11 @@ def header_fields(slide: SlideReader, _: Tick) -> dict[str, object]:
     }
 
 
+def reading_rules(slide: SlideReader, _: Tick) -> int:
+    """Return the first version of the reading rules that gave the slide's present pixels."""
+    return slide.reading_rules
+
+
 def level_downsamples(slide: SlideReader, _: Tick) -> list[float]:
     """Return each level's downsample."""
     return slide.downsamples

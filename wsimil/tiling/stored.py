@@ -7,17 +7,18 @@ import shapely
 
 from wsimil.errors import SlideError
 from wsimil.outputs.keys import layout_key
-from wsimil.recipe import TISSUE_RULES, TileFilters
+from wsimil.recipe import READING_RULES, TISSUE_RULES, TileFilters
 from wsimil.settings import Annotating, SlideOptions, Tiling
 from wsimil.slides.access import SlideAccess, Tick
 from wsimil.slides.annotations import drawn_area
 from wsimil.slides.find import Source
 from wsimil.slides.resolution import StatedResolution
+from wsimil.slides.source import is_same_content
 from wsimil.store.bag import stored_filters
 from wsimil.store.records import FeatureRecord, SlideRecord
 from wsimil.store.store import Store
 from wsimil.tiling.losses import Cause, Loss, slide_losses
-from wsimil.tiling.on_slide import TileLaying, header_fields
+from wsimil.tiling.on_slide import TileLaying, header_fields, reading_rules
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,12 +58,18 @@ class SlideRequest:
         if not (old := self._record_of_value()):
             return []
         fingerprint, stat = old.fingerprint, self.source.stat()
-        if old.stat and old.stat[0] != stat[0] and old.path != self.source.location:
-            fingerprint = None  # of another size
+        is_resized = old.stat and old.stat[0] != stat[0] and not self.source.is_list
+        if is_resized and old.path != self.source.location:
+            fingerprint = None
         elif old.stat != stat and not self.source.is_remote:
-            fingerprint = self.source.fingerprint()
+            fingerprint = self._fingerprint(old)
         new = old.model_copy(update={"path": self.source.location, "fingerprint": fingerprint})
         return list(slide_losses(old, self._as_requested(new), update=self.update))
+
+    def _fingerprint(self, old: SlideRecord | None) -> str:
+        """Return the file's fingerprint. One of an earlier kind stays until an update."""
+        found, stored = self.source.fingerprint(), old.fingerprint if old else None
+        return stored if stored and is_same_content(stored, found) and not self.update else found
 
     def _record_of_value(self) -> SlideRecord | None:
         """Return the stored record, if the slide has more than tiles, which are quickly laid."""
@@ -94,12 +101,21 @@ class SlideRequest:
         facts = {
             "path": self.source.location,
             "stat": stat,
-            "fingerprint": self.source.fingerprint(),
+            "fingerprint": self._fingerprint(old),
             **slide.call(header_fields, tick),
         }
         record = self._as_requested((old or SlideRecord(n_tiles=0)).model_copy(update=facts))
         self._refuse_losses(record)
-        if old and layout_key(old) == layout_key(record) and self.store.is_intact(slide_id):
+        is_same = old and (layout_key(old), old.reading_rules) == (
+            layout_key(record),
+            record.reading_rules,
+        )
+        if old and is_same and self.store.is_intact(slide_id):
+            if old.size != record.size and record.reading_rules < READING_RULES:
+                raise SlideError(
+                    "an earlier release misread its scenes, so its stored tiles are wrong. "
+                    "Run `wsimil embed --update`."
+                )
             self.store.update_slide(slide_id, record)  # it may have moved
             return record, False
         return self._lay_tiles(slide, record, old, tick), True
@@ -117,6 +133,8 @@ class SlideRequest:
             "tissue": filters.tissue,
             "tissue_rules": filters.tissue_rules or TISSUE_RULES,
         }
+        if self.update:
+            changes["reading_rules"] = READING_RULES
         if self.regions and record.plane:
             area = drawn_area(self.regions, record.plane, self.annotating)
             if not (record.regions and shapely.from_wkt(record.regions).equals(area)):
@@ -163,6 +181,8 @@ class SlideRequest:
         }
         record = record.model_copy(update=changes)
         same_pixels = old and (old.fingerprint, old.mpp) == (record.fingerprint, record.mpp)
+        if old and old.reading_rules < slide.call(reading_rules, tick) <= record.reading_rules:
+            same_pixels = False
         if old and not self.store.is_intact(slide_id):
             if (layout_key(old), old.n_tiles) == (layout_key(record), record.n_tiles):
                 self.store.repair_coords(slide_id, layout.coords)
@@ -171,6 +191,7 @@ class SlideRequest:
         if same_pixels and self.store.coords(slide_id).tolist() == layout.coords.tolist():
             self.store.update_slide(slide_id, record)  # the same tiles keep their features
             return record
+        record = record.model_copy(update={"reading_rules": READING_RULES})
         if record.excluded:
             lost = "tiling it again cleared its exclusions; run `wsimil exclude` again"
             record = record.model_copy(update={"excluded": [], "warnings": [*warnings, lost]})
