@@ -51,7 +51,7 @@ def test_camelyon16(cohort, config, tmp_path):
     for n in (9, 11):
         (data / f"testing/test_{n:03}.xml").write_text(LESION)
     said = run("camelyon16.py", data, "--out", tmp_path / "out", "--config", config)
-    assert "On 4 labelled slides" in said
+    assert "on 4 labelled slides" in said
     assert (
         json.loads((tmp_path / "out/test/evaluation.json").read_text())["truth"]["froc"]["lesions"]
         == 2

@@ -139,8 +139,8 @@ def annotate(folder, boxes):
 
 
 @pytest.mark.parametrize("how", ["regions", "regions of two sizes", "exclude"])
-def test_bags_made_differently_for_one_class_head_the_report(
-    how, cohort, store, fast, predict, tmp_path, caplog
+def test_bags_made_differently_for_one_class_are_refused(
+    how, cohort, study, store, fast, predict, tmp_path
 ):
     boxes = {f"s{n:02}": (384, 256, 896, 768) for n in range(1, 12, 2)}
     if how == "regions of two sizes":
@@ -151,19 +151,43 @@ def test_bags_made_differently_for_one_class_head_the_report(
     else:
         wsimil.embed(cohort / "slides", out=store, regions=drawn, replace=True, **fast)
     options = {"labels": cohort / "labels.csv", "out": tmp_path / "model", "client": fast["client"]}
-    outcome = wsimil.train(store, **options, **TINY)
-    first = outcome.metrics["warnings"][0]["message"]
-    assert kinds(outcome)[0] == "recipe_predicts_label"
-    assert how.split()[0] in first
-    assert first in caplog.text
-    assert "goes with the label" in outcome.report.read_text().partition("<h2>")[0]
-    if how == "regions":
-        with pytest.raises(InputError, match=r"trained on annotated regions.*--whole-slides"):
-            predict(outcome.path, cohort / "slides/s00.tif")
-        (row,) = predict(outcome.path, cohort / "slides/s00.tif", whole_slides=True).rows
-        assert "the model was trained on annotated regions" in row["warnings"]
-        validated = predict(outcome.path, store, "validated", labels=cohort / "labels.csv")
-        assert kinds(validated)[0] == "recipe_predicts_label"
+    with pytest.raises(InputError, match=f"gives the label away.*{how.split()[0]}"):
+        wsimil.train(store, **options, **TINY)
+    assert not (tmp_path / "model").exists()
+    if how == "exclude":
+        with pytest.raises(InputError, match="gives the label away"):
+            predict(study.path / "model", store, labels=cohort / "labels.csv")
+
+
+def test_a_model_of_annotated_regions_takes_whole_slides_only_if_asked(
+    cohort, fast, predict, tmp_path
+):
+    drawn = annotate(tmp_path / "drawn", {f"s{n:02}": (384, 256, 896, 768) for n in range(12)})
+    store = wsimil.embed(cohort / "slides", out=tmp_path / "store", regions=drawn, **fast).path
+    options = {"labels": cohort / "labels.csv", "out": tmp_path / "model", "client": fast["client"]}
+    model = wsimil.train(store, **options, **TINY).path
+    with pytest.raises(InputError, match=r"trained on annotated regions.*--whole-slides"):
+        predict(model, cohort / "slides/s00.tif")
+    (row,) = predict(model, cohort / "slides/s00.tif", whole_slides=True).rows
+    assert "the model was trained on annotated regions" in row["warnings"]
+
+
+def test_a_magnification_that_goes_with_the_label_counts_as_a_site(client, tmp_path):
+    rows = []
+    for mpp, edge, labels in ((0.5, 256, [0] * 12 + [1] * 3), (0.25, 512, [0] * 3 + [1] * 12)):
+        (folder := tmp_path / str(edge)).mkdir()
+        for n, label in enumerate(labels):
+            with h5py.File(folder / f"s{edge}-{n}.h5", "w") as file:
+                file["features"] = np.random.default_rng(n + edge).normal(10 * mpp, 1, (4, 8))
+                file["coords"] = edge * np.argwhere(np.ones((2, 2)))
+            rows.append((f"s{edge}-{n}", f"p{len(rows)}", label))
+        placed = {"tile_px_level0": edge, "slide_mpp": mpp}
+        store = wsimil.import_features(folder, out=tmp_path / "store", **placed).path
+    labels = write_table(tmp_path / "l.csv", "slide,patient,label", rows)
+    settings = {"model": "linear", "folds": 3, "client": client}
+    found = wsimil.train(store, labels=labels, out=tmp_path / "model", **settings).metrics
+    assert found["compared"] == "within sites"
+    assert list(found["sites"]) == ["scans at 20×", "scans at 40×"]
 
 
 def test_a_cohort_that_was_made_one_way_has_no_such_warning(study):
@@ -183,9 +207,11 @@ def test_imported_tiles_of_other_sizes_are_refused(client, predict, tmp_path):
     store = imported("tumor", 4, "store", tile_px_level0=256, slide_mpp=0.25)
     rows = [(f"{name}{n}", name) for name in ("normal", "tumor") for n in range(4)]
     labels = write_table(tmp_path / "l.csv", "slide,label", rows)
+    with pytest.raises(InputError, match=r"gives the label away.*tile size"):
+        wsimil.train(store, labels=labels, out=tmp_path / "model", client=client, **TINY)
+    write_table(labels, "slide,label", [(slide, n % 2) for n, (slide, _) in enumerate(rows)])
     model = wsimil.train(store, labels=labels, out=tmp_path / "model", client=client, **TINY)
     assert "tile size: 128 µm for 4" in messages(model, "recipe_mixed")
-    assert "tile size" in messages(model, "recipe_predicts_label")
 
     coarse = imported("coarse", 1, "coarse-store", tile_px_level0=1024, slide_mpp=0.5)
     with pytest.raises(InputError, match="tile size is 512 µm"):

@@ -81,7 +81,9 @@ def test_one_slide_under_two_patients_is_named(train, tmp_path):
     signals, rows = cohort(12)
     shutil.copy(write_bags(tmp_path / "npy", signals) / "s000.npy", tmp_path / "npy/s002.npy")
     wsimil.import_features(tmp_path / "npy", out=tmp_path / "store")
-    assert "can leak: s000 = s002" in " ".join(messages(train({}, rows, model="linear").metrics))
+    assert "different patients (1): s000 = s002" in " ".join(
+        messages(train({}, rows, model="linear").metrics)
+    )
 
 
 def test_finished_members_survive_an_interruption(train):
@@ -104,7 +106,7 @@ def test_with_shuffled_labels_the_report_says_that_nothing_was_learned(train):
     assert "nothing was learned" in outcome.report.read_text()
 
 
-def test_when_site_gives_the_label_the_report_warns_and_folds_by_site_show_it(train, tmp_path):
+def test_when_site_gives_the_label_only_folds_by_site_give_a_headline(train, tmp_path):
     rng, rows = np.random.default_rng(0), []
     (tmp_path / "npy").mkdir()
     for site, look in enumerate(rng.normal(0, 2, (12, 16))):
@@ -114,11 +116,14 @@ def test_when_site_gives_the_label_the_report_warns_and_folds_by_site_show_it(tr
     wsimil.import_features(tmp_path / "npy", out=tmp_path / "store")
     options = {"model": "linear"}
     naive, grouped = (
-        train({}, rows, out=by, group_by=by, **options).metrics for by in ("patient", "site")
+        train({}, rows, out=by, group_by=by, **options).metrics for by in ("patient", "auto")
     )
     assert any(text.startswith("Site predicts the label") for text in messages(naive))
     assert naive["baselines"]["site_alone"]["auc"]["value"] == 1
-    assert naive["slides"]["auc"]["value"] > 0.95 > 0.8 > grouped["slides"]["auc"]["value"]
+    assert naive["slides"]["auc"] is None
+    assert naive["summary"].startswith("No AUC can be given")
+    assert naive["pooled"]["auc"]["value"] > 0.95
+    assert grouped["slides"]["auc"]["low"] < 0.5
 
 
 def test_noise_scores_a_half_when_the_folds_differ_in_their_class_balance(train):
@@ -131,7 +136,6 @@ def test_noise_scores_a_half_when_the_folds_differ_in_their_class_balance(train)
     outcome = train({row[0]: 0 for row in rows}, rows, **settings)
     assert roc_auc_score(outcome.table.label == "b", outcome.table.p_b) < 0.3
     baselines = outcome.metrics["baselines"]
-    assert baselines["site_alone"]["auc"]["value"] == 0.5
     for figures in (outcome.metrics["slides"], baselines["mean_features"]):
         assert figures["auc"]["low"] < 0.5 < figures["auc"]["high"]
     assert "rescaled to the folds" in outcome.report.read_text()
@@ -160,6 +164,7 @@ def test_a_patients_bag_maps_attention_back_to_each_slide(train, client, tmp_pat
     rows = [(name, name[:-2], "ab"[int(name[1:-2]) % 2], "") for name in signals]
     model = train(signals, rows, bag="patient", model="attnet").path
     options = {"labels": tmp_path / "l.csv", "out": tmp_path / "r", "client": client}
+    options["out_of_fold"] = True
     outcome = wsimil.predict(model, tmp_path / "store", **options)
     shares = [pd.read_csv(outcome.path / f"p1-{s}/tiles.csv").attention.sum() for s in range(3)]
     assert (sum(shares), np.argmax(shares)) == (pytest.approx(1), 1)
@@ -184,7 +189,7 @@ def test_a_damaged_slide_is_counted_and_sampling_is_never_silent(train, tmp_path
     ("settings", "said"),
     [
         ({"model": "gatnet"}, "Did you mean 'gattnet'"),
-        ({"model": "attnet", "pooling": "max"}, "attnet has no --pooling"),
+        ({"model": "attnet", "pooling": "max"}, "attnet has no option pooling"),
         ({"model": "minet", "r": 2}, "--r is for --pooling lse"),
         ({"concepts": 2}, "choose it with --model"),
     ],

@@ -14,8 +14,12 @@ _NEIGHBOURS = 5
 _AMONG_SLIDES = 0.25
 """A copy lies within this share of the distance to the fifth nearest slide. Slides that were
 compressed again lie at about 0.1, and the two closest of 862 TCGA patients at 0.4."""
-_AMONG_TILES = 0.3
-"""It also lies within this share of the spread of its tiles, unlike a small site's other slides."""
+_WITHIN_SAMPLING = 0.25
+"""Two slides of the same tissue differ by the chance of which tiles they have. Slides that differ
+by under this share of that are copies, however many there are."""
+_AMONG_TILES, _BEFORE_NEXT, _LEAST_SLIDES = 0.3, 0.4, 20
+"""Compression can move a slide further. It then counts within the first share of its tiles' spread
+and the second of the distance to any other slide, in a cohort large enough to compare with."""
 
 
 def exact_copies(bags: Mapping[str, Bag]) -> list[list[str]]:
@@ -37,9 +41,13 @@ def near_copies(signatures: Mapping[str, Signature]) -> list[list[str]]:
     if len(signatures) <= _NEIGHBOURS:
         return []
     names, places = list(signatures), np.array([each.place for each in signatures.values()])
-    spreads = np.array([each.spread or np.inf for each in signatures.values()])
+    spreads, tiles = np.array([(each.spread, each.tiles) for each in signatures.values()]).T
     distances, nearest = KDTree(places).query(places, _NEIGHBOURS + 1)
-    limits = np.minimum(_AMONG_SLIDES * distances[:, -1], _AMONG_TILES * spreads)
+    limits = _WITHIN_SAMPLING * spreads * np.sqrt(2 / tiles)
+    if len(names) >= _LEAST_SLIDES:
+        among_tiles = np.where(tiles > 1, _AMONG_TILES * spreads, np.inf)
+        limits = np.maximum(limits, np.minimum(among_tiles, _BEFORE_NEXT * distances[:, 2]))
+    limits = np.minimum(limits, _AMONG_SLIDES * distances[:, -1])
     close = distances < np.minimum(limits[:, None], limits[nearest])
     pairs = {tuple(sorted((row, nearest[row, rank]))) for row, rank in np.argwhere(close)}
     return [[names[one], names[other]] for one, other in sorted(pairs) if one != other]

@@ -40,6 +40,7 @@ class Signature(Record):
     """A fixed projection of the slide's mean feature, in the training slides' spread."""
     spread: float
     """Of the slide's tiles, on the same scale."""
+    tiles: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +71,7 @@ class TrainingDistribution:
         return Signature(
             place=((slide.mean - self.centre) / self.spread @ axes).round(4).tolist(),
             spread=round(float(np.sqrt((slide.variance / self.spread**2).mean())), 4),
+            tiles=slide.tiles,
         )
 
     def z_score(self, distance: float) -> float:

@@ -9,6 +9,7 @@ from PIL import Image
 
 from wsimil.outputs.drawings import EXAMPLE_PX, DrawingRecord, Example
 from wsimil.outputs.results import Prediction
+from wsimil.ownership import is_own
 from wsimil.report.pictures import is_reduced, thumbnail, within
 
 # As base64, and with the page's text, these stay under 20 MB.
@@ -46,7 +47,7 @@ def slide_rows(folder: Path, rows: Sequence[Prediction]) -> list[SlideRow]:
         return {
             name: thumbnail(own / f"{name}.jpg", int(share * _SLIDES_BYTES / len(rows)))
             for name, share in _SHARES.items()
-            if (own / f"{name}.jpg").exists()
+            if is_own(own / f"{name}.jpg")
         }
 
     return [
@@ -79,7 +80,7 @@ def galleries(folder: Path, slides: Sequence[SlideRow]) -> list[Gallery]:
     """Return a gallery for each class, and then for each concept."""
     found: dict[tuple[bool, str, str], list[_Candidate]] = defaultdict(list)
     for slide in slides:
-        if slide.drawn and (folder / slide.row.slide_id / "examples.jpg").exists():
+        if slide.drawn and is_own(folder / slide.row.slide_id / "examples.jpg"):
             for place, example in enumerate(slide.drawn.examples):
                 fold = slide.row.fold if example.concept else ""
                 found[example.concept, fold, example.of].append((slide, place, example))

@@ -13,6 +13,7 @@ from wsimil.embedding.specs import permitted
 from wsimil.errors import some
 from wsimil.evaluation.bag_audit import with_scans
 from wsimil.evaluation.copies import copies_among
+from wsimil.evaluation.training_warnings import training_warnings
 from wsimil.jobs.models_to_run import checked_plan, columns_of, several_to_train
 from wsimil.jobs.training import check_memory, measure_training_slides, read_moments, train_and_test
 from wsimil.jobs.variations import measure_shifts
@@ -76,6 +77,7 @@ def train_on(
     works, replacing = {}, chosen[Replacing].replace
     for column in columns_of(chosen, several):
         planned = checked_plan(labels, column, ids=features.ids, lost=features.failed)
+        training_warnings(planned, features, None)  # this refuses bags that give the label away
         cohort = with_scans(planned.cohort, planned.target, features.bags)
         works[column.name] = work = CrossValidation(
             recipes=recipes_for(chosen),
@@ -85,7 +87,6 @@ def train_on(
             operating_point=chosen[OperatingPoint],
         )
         check_model_folder(work.out, work.plan, replace=replacing)
-        work_warnings(work)  # this refuses bags that give the label away
     with claim(out, inputs=[labels, chosen[Labelling].slide_table, *chosen[Splitting].splits]):
         if not several:
             return _train(works[""], chosen, chosen[Compute], remote)
