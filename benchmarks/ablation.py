@@ -1,6 +1,6 @@
 """What each step of training is worth: test AUCs of one fold, with one step changed at a time.
 
-    python benchmarks/ablation.py --out WORK --tcga FEATURES \
+    python -m benchmarks.ablation --out WORK --tcga FEATURES
         --slides needle TRAIN_STORE TRAIN_LABELS TEST_STORE TEST_LABELS
 
 FEATURES holds nsclc.npz, rcc.npz, crc.npz and their tables. Colour augmentation is off. Finished

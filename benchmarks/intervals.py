@@ -1,6 +1,6 @@
 """How often the 95 % intervals hold the true figure, in simulated cohorts.
 
-python benchmarks/intervals.py [--trials 1000] [--only classes]
+python -m benchmarks.intervals [--trials 1000] [--only classes]
 
 The true figure is that of one very large cohort. A row gives each figure's coverage, in percent.
 """

@@ -69,10 +69,10 @@ def test_a_small_bag_among_large_ones_is_kept_whole(size):
     assert (len(few) if few.weights is None else float(few.weights.sum())) == pytest.approx(size)
 
 
-def fitted(tiles, means, shifts, **changes):
+def fitted(tiles, means, shifts):
     moments = Moments(tiles=len(tiles), mean=tiles.mean(0).numpy(), variance=tiles.var(0).numpy())
     options = {"moments": moments, "bag_means": means.numpy(), "shifts": shifts}
-    return fit_inputs(Projection(**changes), iter(tiles.split(1000)), **options)
+    return fit_inputs(Projection(), iter(tiles.split(1000)), **options)
 
 
 def test_the_projection_keeps_a_faint_shift_of_whole_bags():
@@ -92,7 +92,7 @@ def test_the_projection_undoes_a_colour_shift_that_shows_outside_the_leading_com
     known, new = (3 * torch.randn(600, 8) @ torch.randn(8, 400)).split(300)
 
     def moved_by_new_shifts(shifts):
-        projection, _ = fitted(tiles, tiles[:20], shifts, undo_colour=0.5)
+        projection, _ = fitted(tiles, tiles[:20], shifts)
         own = projection(tiles[:300])
         return (projection(tiles[:300] + new) - own).norm(), own.norm()
 

@@ -97,6 +97,7 @@ class PrepareFold(TrainingJob):
     moments: Moments
     means: Floats
     shifts: Floats
+    undoes_colour: bool
     splits: list[Split]
 
     def _run(self, task: Task, device: str) -> None:
@@ -108,7 +109,7 @@ class PrepareFold(TrainingJob):
             sampled_tiles(self.cases, rng, task.tick),
             moments=self.moments,
             bag_means=self.means,
-            shifts=shifts,
+            shifts=shifts if self.undoes_colour else shifts[:0],
         )
         filters = whitening.new_empty(len(self.splits), 0, transform.width)
         if any(recipe.start or recipe.sampling for recipe in networks):

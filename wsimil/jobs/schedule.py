@@ -110,6 +110,7 @@ class Schedule:
                 moments=Moments.pooled([self._moments[case] for case in fold.seen]),
                 means=np.array([self._moments[case].mean for case in fold.seen], np.float32),
                 shifts=self._work.colour_shifts(fold.seen),
+                undoes_colour=self._work.undoes_colour(fold, self._moments),
                 splits=fold.members,
             )
             for number, fold in enumerate(self._folds)

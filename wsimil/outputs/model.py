@@ -43,6 +43,8 @@ class FoldRecord(Record):
     """See `Calibration`."""
     learned: bool
     """Whether its members did better than guessing on their validation cases."""
+    undoes_colour: bool | None = None
+    """Whether its projection has the Wiener filter. Formats 1 and 2 do not say."""
 
 
 class TrainingSlide(Record):

@@ -11,14 +11,17 @@ LINEAR = "linear"
 
 
 class Projection(Record):
-    """Fewer dimensions to train in. It is fitted without labels, and saved with the network."""
+    """Fewer dimensions to train in. It is saved in front of the network."""
 
     tile_axes: int = 128
     """The leading components of the tiles."""
     bag_axes: int = 64
     """Further ones, of what is left of the bags' means."""
-    undo_colour: float = 0
+    undo_colour: float = 0.5
     """How much colour shifts count against the tiles' variance, in a Wiener filter of the axes."""
+    undo_from_errors: float = 3
+    """The filter weakens true cues too, and a lesion of two tiles needs them all. So a fold uses it
+    only if the label shows in its patients' mean features, by this many standard errors."""
 
 
 class Sampling(Record):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from wsimil.errors import some
+from wsimil.outputs.model import ModelManifest
 from wsimil.outputs.training_recipe import TrainingRecipe
 from wsimil.recipe import describe_tiling
 from wsimil.targets.target import LabelKind
@@ -17,13 +18,15 @@ INTERVALS = (
 )
 
 
-def training_methods(work: CrossValidation, trained: Sequence[TrainedFold]) -> str:
+def training_methods(
+    work: CrossValidation, trained: Sequence[TrainedFold], model: ModelManifest
+) -> str:
     """Describe how a model was made, for a manuscript."""
     parts = [
         _features(work),
         _folds(work),
         _training(work),
-        _colour(work),
+        _colour(work, model),
         _selection(work, trained),
         INTERVALS,
     ]
@@ -94,12 +97,8 @@ def _inputs(work: CrossValidation, recipe: TrainingRecipe) -> str:
     fitted = "as fitted without labels on each fold's training and validation cases"
     if not recipe.projection:
         return f"Features were standardised, {fitted}."
-    undone = recipe.projection.undo_colour and work.shifts
-    return (
-        f"Features were standardised and projected to {recipe.width(work.features.encoder.width)} "
-        f"principal axes{', through a Wiener filter against colour changes' if undone else ''}, "
-        f"{fitted}."
-    )
+    width = recipe.width(work.features.encoder.width)
+    return f"Features were standardised and projected to {width} principal axes, {fitted}."
 
 
 def _tiles(work: CrossValidation, recipe: TrainingRecipe) -> str:
@@ -117,15 +116,22 @@ def _tiles(work: CrossValidation, recipe: TrainingRecipe) -> str:
     )
 
 
-def _colour(work: CrossValidation) -> str:
+def _colour(work: CrossValidation, model: ModelManifest) -> str:
     if not work.shifts:
         return ""
-    return (
+    text = (
         f"A few tiles each of {len(work.shifts)} slides were embedded again under random changes "
         "of stain and scanner colour. The resulting shifts of the features, from each fold's own "
         "training slides, were added at random to the bags in training, and a linear model's "
         "response to them was penalised."
     )
+    if folds := [name for name, fold in model.folds.items() if fold.undoes_colour]:
+        text += (
+            f" In folds {', '.join(folds)}, where a ridge model of the training and validation "
+            "patients' mean features predicted their labels, the axes were also fitted to undo "
+            "these shifts, as a Wiener filter."
+        )
+    return text
 
 
 def _model(recipe: TrainingRecipe) -> str:

@@ -122,7 +122,7 @@ def _metrics(study: Study, scored: Scored) -> Metrics:
         which="{} that the model was not trained on",
         warnings=study.warnings,
         failed=study.failed,
-        methods=training_methods(work, study.trained),
+        methods=training_methods(work, study.trained, study.manifest),
     ).metrics()
     beaten = baseline_warnings(work.plan.target, metrics.performance.slides, training.baselines)
     return metrics.model_copy(update={"training": training, "warnings": metrics.warnings + beaten})

@@ -29,6 +29,7 @@ from wsimil.targets.operating_point import mean_on_logit_scale, thresholds_at
 from wsimil.targets.scored import Labels
 from wsimil.training.cases import Cases
 from wsimil.training.estimate import Memory
+from wsimil.training.inputs import signal_in_means
 from wsimil.training.recipes import make_network
 from wsimil.training.selection import Blend, blend, by_case, has_learned
 from wsimil.training.workspace import MemberId, Workspace
@@ -162,6 +163,15 @@ class CrossValidation:
         found = [self.shifts[slide].colour for slide in slides if slide in self.shifts]
         return np.concatenate([np.empty((0, self.features.encoder.width), np.float32), *found])
 
+    def undoes_colour(self, fold: Fold, moments: Sequence[Moments]) -> bool:
+        """Say whether a fold's projection has the Wiener filter, given all cases' moments."""
+        projection = next((each.projection for each in self.networks.values()), None)
+        if not (projection and projection.undo_colour and len(self.colour_shifts(fold.seen))):
+            return False
+        means = np.array([moments[case].mean for case in fold.seen])
+        cases = list(self.cases(fold.seen).by_index.values())
+        return signal_in_means(means, cases) > projection.undo_from_errors
+
     def members(self, fold: int, recipes: Iterable[str]) -> list[MemberId]:
         """Return a fold's networks of some recipes: one for each inner split."""
         splits = range(len(self.plan.folds[fold].members))
@@ -193,6 +203,7 @@ class CrossValidation:
         cases, bags = self.plan.cases, self.features.bags
         means = np.array([moments[slide].mean for slide in self.training_slides])
         distribution = TrainingDistribution.of(means)
+        of_cases = self.case_moments(moments)
         thresholds = [each.thresholds for each in trained]
         return ModelManifest(
             key=self.key,
@@ -219,6 +230,7 @@ class CrossValidation:
                     thresholds=each.thresholds,
                     priors=each.priors,
                     learned=each.learned,
+                    undoes_colour=self.undoes_colour(each.fold, of_cases),
                 )
                 for each in trained
             },

@@ -1,12 +1,13 @@
 """Fit what stands in front of a fold's networks: standardising and, by default, a projection."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from wsimil.arrays import Floats
+from wsimil.cohort.cohort import Case
 from wsimil.models.inputs import InputTransform
 from wsimil.outputs.training_recipe import Projection
 from wsimil.store.moments import Moments
@@ -15,6 +16,7 @@ from wsimil.training.cases import Cases, Tick
 
 _SAMPLED_CASES = 96
 _SAMPLED_TILES = 24_000
+_PENALTY_A_FEATURE = 0.05
 _LEAST_SPREAD = 0.05
 """Whitening does not magnify a component of less spread than this any further."""
 _LEAST_VARIANCE = 0.03
@@ -43,7 +45,7 @@ def fit_inputs(
 
     The projection keeps the leading components of the sampled tiles, and then those of what is left
     of the bags' means: a shift that all tiles of a bag share can be faint in each, and yet be the
-    signal. `shifts` are colour shifts, if there are any, and are on the device that is to be used.
+    signal. `shifts` are the colour shifts to undo, if any, and are on the device that is to be used.
     """
     mean, std, means = (torch.tensor(x).to(shifts) for x in (moments.mean, moments.std, bag_means))
     standardise = InputTransform(mean=mean, std=std)
@@ -67,6 +69,26 @@ def fit_inputs(
     rotation = torch.linalg.qr(torch.randn(axes.shape[1], axes.shape[1]).to(axes)).Q
     whitening = rotation.T[:, : leading.shape[1]] / spreads[: leading.shape[1]]
     return InputTransform(mean=mean, std=std, axes=axes @ rotation), whitening
+
+
+def signal_in_means(means: Floats, cases: Sequence[Case]) -> float:
+    """Return by how many standard errors a ridge model of the bags' means predicts their strata.
+
+    Each patient is left out in turn, with the mean of their bags.
+    """
+    of_patient = np.unique([case.group for case in cases], return_inverse=True)[1]
+    averaging = np.eye(count := of_patient.max() + 1)[of_patient].T
+    averaging /= averaging.sum(1, keepdims=True)
+    x, strata = averaging @ means, [case.stratum for case in cases]
+    x = (x - x.mean(0)) / x.std(0).clip(min=1e-6)
+    y = averaging @ np.equal.outer(strata, np.unique(strata))
+    y -= y.mean(0)
+    left, singular, _ = np.linalg.svd(x, full_matrices=False)
+    shrunk = left * singular**2 / (singular**2 + _PENALTY_A_FEATURE * x.shape[1])
+    leverage = 1 / count + (shrunk * left).sum(1, keepdims=True)
+    predicted = y - (y - shrunk @ (left.T @ y)) / (1 - leverage).clip(min=1e-9)
+    norms = np.linalg.norm(predicted) * np.linalg.norm(y)
+    return float(np.sqrt(count) * (predicted * y).sum() / max(norms, 1e-12))
 
 
 def _seen_through_colours(axes: Tensor, covariance: Tensor, colours: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
-"""Slide AUC, tile AUC, regions and faithfulness on the cohorts that make_cohort.py builds.
+"""Slide AUC, tile AUC, regions and faithfulness on a mosaic or needle cohort.
 
-    python scripts/mosaic.py COHORT --out WORK --models auto gattnet minet
-    python scripts/mosaic.py NEEDLE_COHORT --out WORK --seeds 0 1 2
+    python -m benchmarks.mosaic COHORT --out WORK --models auto gattnet minet
+    python -m benchmarks.mosaic NEEDLE_COHORT --out WORK --seeds 0 1 2
 
 Features are kept in WORK/train and WORK/test, and models beside them.
 """
@@ -29,9 +29,7 @@ def against_truth(results, part):
         if row.label == "normal":
             without_region.append(not regions)
             continue
-        lesion = np.load(part / "truth" / f"{row.slide_id}.npy") == 2
-        y, x = np.argwhere(lesion).T * row.cell_px
-        shape = shapely.union_all(shapely.box(x, y, x + row.cell_px, y + row.cell_px))
+        shape = shapely.from_geojson((part / "truth" / f"{row.slide_id}.geojson").read_text())
         hits.append(bool(regions) and regions[0].shape.intersection(shape).area > 0)
         inside = shapely.intersects_xy(shape, tiles.coords + tiles.edge / 2)
         if inside.any():
@@ -63,6 +61,7 @@ def main():
         figures = {
             "out-of-fold AUC": model.metrics["slides"]["auc"]["value"],
             "test AUC": results.metrics["slides"]["auc"]["value"],
+            "test accuracy": (results.table.prediction == results.table.label).mean(),
             **against_truth(results.path, args.cohort / "test"),
         }
         if args.faithfulness:

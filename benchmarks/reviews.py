@@ -1,6 +1,6 @@
 """Measure a review in Chromium: a pack's round trip, 2,000 slides, and servers that are killed.
 
-    python scripts/bench_review.py RESULTS [pack] [first_slide] [many] [kills] --out WORK
+    python -m benchmarks.reviews RESULTS [pack] [first_slide] [many] [kills] --out WORK
 
 RESULTS needs 30 drawn slides. It is copied, and not changed.
 """

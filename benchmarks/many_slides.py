@@ -1,6 +1,6 @@
 """200 and 2,000 small slides, 5 % of them bad: memory, open files, a rerun and `check`.
 
-python scripts/many_slides.py --encoder resnet18.a1_in1k
+python -m benchmarks.many_slides --encoder resnet18.a1_in1k
 """
 
 import argparse
@@ -8,9 +8,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from measuring import watch, wsimil_command
 
 import wsimil
+from benchmarks.measuring import watch, wsimil_command
 from wsimil.slides.synthetic import draw_slide, write_slide
 
 

@@ -1,8 +1,8 @@
 """`auto` against CLAM-SB and TransMIL, with default settings and on the same folds.
 
-    python scripts/rivals.py STORE LABELS --out WORK [--fold-column fold]
+    python -m benchmarks.rivals STORE LABELS --out WORK [--fold-column fold]
 
-It prints what `wsimil compare` makes of the three. `tcga.py` and `mosaic.py` leave such stores.
+It prints what `wsimil compare` makes of the three. `tcga` and `mosaic` leave such stores.
 """
 
 import argparse

@@ -1,15 +1,15 @@
 """Large slides: tiling, drawing, and embedding at ten times the tiles.
 
-python scripts/bench_large.py
+python -m benchmarks.large_slides
 """
 
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from measuring import watch, write_large_slide, wsimil_command
 from scipy.ndimage import gaussian_filter
 
+from benchmarks.measuring import watch, write_large_slide, wsimil_command
 from wsimil.geometry import Box, Plane, lay_grid
 from wsimil.outputs.results import Prediction, ResultsManifest, SlideResult
 from wsimil.outputs.tiles import Tiles

@@ -1,6 +1,6 @@
 """The networks on small, large and million-tile bags, on one core.
 
-python scripts/bench_bags.py musk1.npz
+python -m benchmarks.bag_sizes musk1.npz
 """
 
 import ctypes
@@ -14,19 +14,18 @@ from pathlib import Path
 import numpy as np
 import psutil
 import torch
-from wsimil.training.candidates import Candidate
-from wsimil.training.feeding import WholeBags
 
 import wsimil
 from wsimil.models import NETWORKS, Ensemble, Member
-from wsimil.settings import Fitting
-from wsimil.store.moments import Moments
+from wsimil.models.inputs import InputTransform
+from wsimil.outputs.training_recipe import TrainingRecipe
 from wsimil.store.store import Store
 from wsimil.store.tensors import load_stored
 from wsimil.targets.classes import Classes
+from wsimil.training.feeder import Feeder, whole_bags
 from wsimil.training.fit import Trainer
 
-MOMENTS = Moments(tiles=1, mean=np.zeros(1024), variance=np.ones(1024))
+UNCHANGED = InputTransform(mean=torch.zeros(1024), std=torch.ones(1024))
 ROWS = np.random.default_rng(0).standard_normal((10_000, 1024)).astype(np.float16)
 
 
@@ -50,16 +49,18 @@ def measured(work, *arguments):
     return time.monotonic() - start, (peak - idle) / 1e9
 
 
-def trainer_for(name, bags):
-    feeder = WholeBags([[bag] for bag in bags], MOMENTS, device="cpu", room=2**33)
-    return Trainer(
-        candidate=Candidate(network=name),
-        feeder=feeder,
-        target=Classes(["a", "b"]),
+def epoch_of(name, bags):
+    """Return a function that trains a network once on some of these bags, whole."""
+    trainer = Trainer(
+        recipe=TrainingRecipe(network=name, projection=None, sampling=None),
+        feeder=Feeder(whole_bags([[bag] for bag in bags], UNCHANGED, room=2**33), None),
+        objective=Classes(["a", "b"]),
         labels=[n % 2 for n in range(len(bags))],
-        fitting=Fitting(),
+        shifts=torch.empty(0, 1024),
         seed=0,
+        tick=lambda: None,
     )
+    return lambda cases: trainer.epoch(cases, lambda _, bag: bag)
 
 
 def musk(path):
@@ -87,9 +88,9 @@ def musk(path):
 def million(folder):
     bags = stored(folder, [100_000, 1_000_000])
     for name, make in NETWORKS.items():
-        ensemble, trainer = Ensemble([Member(make(1024).eval())]), trainer_for(name, bags)
+        ensemble, epoch = Ensemble([Member(make(1024).eval())]), epoch_of(name, bags)
         explain = [measured(ensemble.explain, load_stored([bag])) for bag in bags]
-        step = [measured(trainer.epoch, [case], lambda: None) for case in (0, 1)]
+        step = [measured(epoch, [case]) for case in (0, 1)]
         said = (
             f"{what} {large[0]:.1f} s ({large[0] / small[0]:.1f}× of 100,000), {large[1]:.2f} GB"
             for what, (small, large) in (("explained in", explain), ("a step takes", step))
@@ -109,10 +110,10 @@ def epochs(folder):
     for file in (files := [folder / f"{index}.pt" for index in range(12)]):
         torch.save(torch.from_numpy(ROWS).float(), file)
     for name in ("minet", "gattnet"):
-        network, trainer = NETWORKS[name](1024), trainer_for(name, bags)
+        network, epoch = NETWORKS[name](1024), epoch_of(name, bags)
         optimiser = torch.optim.Adam(network.parameters())
         plain = min(measured(plain_epoch, network, optimiser, files)[0] for _ in range(2))
-        first, later = (measured(trainer.epoch, range(12), lambda: None)[0] for _ in range(2))
+        first, later = (measured(epoch, range(12))[0] for _ in range(2))
         print(f"{name}: an epoch is {plain / later:.1f}× as fast; the first {plain / first:.1f}×")
 
 

@@ -1,6 +1,6 @@
 """Compare every engine's features with those of the reference pixels in eager fp32.
 
-python scripts/fidelity.py SLIDE...
+python -m benchmarks.fidelity SLIDE...
 """
 
 import sys
@@ -8,9 +8,8 @@ import tempfile
 from itertools import product
 from pathlib import Path
 
-from measuring import centred_cosine, usual_loop
-
 import wsimil
+from benchmarks.measuring import centred_cosine, usual_loop
 
 with tempfile.TemporaryDirectory() as folder:
     reference = None

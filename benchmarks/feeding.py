@@ -1,6 +1,6 @@
 """How fast can one worker feed an encoder that costs nothing? Needs Linux and two idle cores.
 
-    python scripts/bench_feed.py
+    python -m benchmarks.feeding
 
 It times the whole embedding stage (opening, tissue detection, reading, the focus measure,
 batching and writing) on a worker that is already running, pinned to one core and then to two.

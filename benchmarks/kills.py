@@ -1,6 +1,6 @@
 """Kill `wsimil run` at random moments, resume it, and compare with a run that was left alone.
 
-    python -m scripts.kills --kills 50
+    python -m benchmarks.kills --kills 50
 
 A study is killed again and again until it finishes. Each kill waits for a random number of new
 files, so that it falls within the work and not within Python's start-up.

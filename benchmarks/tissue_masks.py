@@ -1,6 +1,6 @@
 """Measure tissue detection on neighbouring sections in different stains, and on slides with pen.
 
-    python scripts/tissue_masks.py DATA [PICTURES]
+    python -m benchmarks.tissue_masks DATA [PICTURES]
 
 DATA has the folders `stains` and `thumbnails`. Each picture is written as a slide and gets tiles
 of the usual 128 µm, with each version of tissue detection. PICTURES gets the masks to look at.

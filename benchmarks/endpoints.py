@@ -1,6 +1,6 @@
 """Default training on the TCGA tables of survival, continuous targets and biomarkers.
 
-    python scripts/endpoints.py FOLDER --out WORK [--tasks survival regression classes]
+    python -m benchmarks.endpoints FOLDER --out WORK [--tasks survival regression classes]
 
 Each figure is by patient, and is the mean over the table's five folds.
 """
@@ -9,9 +9,9 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from tcga import imported
 
 import wsimil
+from benchmarks.tcga_bags import imported
 from wsimil.evaluation.bootstrap import estimate
 from wsimil.outputs.runs import read_run
 from wsimil.targets.chance import headline

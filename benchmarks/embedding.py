@@ -1,6 +1,6 @@
 """`wsimil embed` against the usual loop, LazySlide and its own engine, in one run.
 
-    python scripts/bench_embed.py SLIDES --lazyslide ENV/bin/python
+    python -m benchmarks.embedding SLIDES --lazyslide ENV/bin/python
 
 Every contender is a fresh process, timed with its start-up, on the same tiles and weights. The
 slow ones can be given a part of the slides with --every; they are then compared by tiles a second
@@ -18,9 +18,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from measuring import UsualTiles, centred_cosine, watch, wsimil_command
 
 import wsimil
+from benchmarks.measuring import UsualTiles, centred_cosine, watch, wsimil_command
 from wsimil.cluster.allocation import cores
 from wsimil.embedding.engines import load_engine
 from wsimil.embedding.pixels import resized
@@ -31,7 +31,8 @@ from wsimil.slides.tiles import tile_reader
 from wsimil.store.store import Store
 
 USUAL = """
-import sys, time, pathlib, timm, torch, measuring
+import sys, time, pathlib, timm, torch
+from benchmarks import measuring
 store, out, *ids = sys.argv[1:]
 start = time.monotonic()
 torch.save(measuring.usual_loop(pathlib.Path(store), ids), out)
@@ -65,7 +66,7 @@ print(time.monotonic() - start)
 def timed(command, whole):
     """Return a contender's seconds: all of them, or those after its imports."""
     start = time.monotonic()
-    ran = subprocess.run(command, cwd=Path(__file__).parent, stdout=subprocess.PIPE, check=True)
+    ran = subprocess.run(command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE, check=True)
     return time.monotonic() - start if whole else float(ran.stdout.split()[-1])
 
 

@@ -1,6 +1,6 @@
 """Default training on the TCGA lung and kidney bags, and on labels that should fool no one.
 
-    python scripts/tcga.py FOLDER --out WORK
+    python -m benchmarks.tcga FOLDER --out WORK
 
 FOLDER holds nsclc.npz, nsclc.csv, rcc.npz and rcc.csv.
 """
@@ -13,18 +13,10 @@ import numpy as np
 import pandas as pd
 
 import wsimil
+from benchmarks.tcga_bags import imported
 
-STUDIES = ("lung", "kidney", "shuffled", "site", "site-grouped")
+STUDIES = ("lung", "kidney", "shuffled", "site")
 CONTROL_PATIENTS = 300
-
-
-def imported(folder, name, out):
-    data, bags = dict(np.load(folder / f"{name}.npz")), out / f"{name}-bags"
-    if not bags.exists():
-        bags.mkdir(parents=True)
-        for index, slide_id in enumerate(data["slide_id"]):
-            np.save(bags / f"{slide_id}.npy", data["features"][data["bag"] == index])
-    return wsimil.import_features(bags, out=out / name).path
 
 
 def labels_for(study, table):
@@ -37,7 +29,7 @@ def labels_for(study, table):
     values = table.groupby(unit).label.first()
     dealt = values if study == "shuffled" else np.resize(["a", "b"], len(values))
     table = table.assign(label=unit.map(pd.Series(rng.permutation(dealt), values.index)))
-    return table, {"group_by": "site" if study == "site-grouped" else "patient"}
+    return table, {}
 
 
 def main():
@@ -54,8 +46,8 @@ def main():
         start = time.monotonic()
         found = wsimil.train(store, labels=labels, out=args.out / study, **settings).metrics
         print(
-            f"{study}: mean AUC over folds {found['mean_over_folds']['auc']['value']:.4f}, mean "
-            f"features {found['baselines']['mean_features']['mean_over_folds']['value']:.4f}, "
+            f"{study}: pooled AUC {(found['pooled'] or found['slides'])['auc']['value']:.4f}, mean "
+            f"features {found['baselines']['mean_features']['auc']['value']:.4f}, "
             f"calibration error {found['calibration_error']:.3f}, {time.monotonic() - start:.0f} s",
             *(found["summary"], *(each["message"] for each in found["warnings"])),
             sep="\n  ",

@@ -1,9 +1,9 @@
 """All of `wsimil train` on bags of a real slide's size: its CPU time, memory and reads.
 
-    python scripts/bench_training.py BAGS --out WORK --test TEST_BAGS --seeds 0 1 2
+    python -m benchmarks.training BAGS --out WORK --seeds 0 1 2
 
-BAGS and TEST_BAGS hold bags/<id>.npy and labels.csv. The unit of time is a plain epoch: one pass of
-a one-thread fp32 gated-attention loop over the same bags, timed in the same run. It needs Linux.
+BAGS is from `benchmarks.cohorts`. The unit of time is a plain epoch: one pass of a one-thread fp32
+gated-attention loop over the same bags, timed in the same run. It needs Linux.
 """
 
 import argparse
@@ -15,14 +15,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import psutil
 import torch
-from measuring import wsimil_command
-from sklearn.metrics import roc_auc_score
 from torch import nn
 
 import wsimil
+from benchmarks.measuring import wsimil_command
 from wsimil.outputs.members import load_ensemble
 from wsimil.outputs.model import ModelManifest
 
@@ -95,18 +93,9 @@ def plain_epoch(files):
     return seconds * sum(tiles) / sum(tiles[:TIMED_BAGS])
 
 
-def held_out_auc(model, folder):
-    """Predict the test bags with the whole ensemble, in this process."""
-    table = pd.read_csv(folder / "labels.csv")
-    manifest = ModelManifest.read(model)
-    ensemble = load_ensemble(model, manifest.members, "cpu")
-    bags = (torch.from_numpy(np.load(folder / f"bags/{name}.npy")) for name in table.slide_id)
-    scores = [float(ensemble.predict(bag)[1]) for bag in bags]
-    return roc_auc_score(table.label == manifest.classes[1], scores)
-
-
 def time_explaining(model, files):
-    ensemble = load_ensemble(model, ModelManifest.read(model).members, "cpu")
+    manifest = ModelManifest.read(model)
+    ensemble = load_ensemble(model, manifest.members, manifest.target, "cpu")
     rows = np.concatenate([np.load(file) for file in files[:10]])
     bag = torch.from_numpy(np.resize(rows, (EXPLAINED_TILES, rows.shape[1])))
     for work in (ensemble.predict, ensemble.explain):
@@ -122,7 +111,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bags", type=Path)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--test", type=Path)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--memory", type=int, help="MiB to allow, as a SLURM job's limit")
     args, flags = parser.parse_known_args()  # the other flags go to `wsimil train`
@@ -145,8 +133,6 @@ def main():
             f"{used.read_bytes / store_bytes:.1f} times the store read",
             flush=True,
         )
-        if args.test:
-            print(f"seed {seed}: test AUC {held_out_auc(model, args.test):.3f}", flush=True)
     time_explaining(model, files)
 
 
