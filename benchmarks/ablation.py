@@ -20,9 +20,9 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.tcga_bags import imported, large_bags
 from wsimil import settings as groups
 from wsimil.cohort.plan import plan
+from wsimil.files.ownership import remove
 from wsimil.jobs.schedule import Schedule
 from wsimil.outputs.members import load_ensemble
-from wsimil.ownership import remove
 from wsimil.settings import OperatingPoint, Settings
 from wsimil.store.bag_set import BagSet
 from wsimil.store.moments import Moments

@@ -18,7 +18,7 @@ import torch
 import wsimil
 from wsimil.models import NETWORKS, Ensemble, Member
 from wsimil.models.inputs import InputTransform
-from wsimil.outputs.training_recipe import TrainingRecipe
+from wsimil.specs.training_recipe import TrainingRecipe
 from wsimil.store.store import Store
 from wsimil.store.tensors import load_stored
 from wsimil.targets.classes import Classes

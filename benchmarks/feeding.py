@@ -28,11 +28,11 @@ from wsimil import settings
 from wsimil.cluster.connect import connect
 from wsimil.embedding.reading import Piece, Span
 from wsimil.jobs.embedding import fill_store
-from wsimil.recipe import EncoderSpec
 from wsimil.slides.find import find_slides
 from wsimil.slides.formats import open_slide
 from wsimil.slides.synthetic import draw_slide
 from wsimil.slides.tiles import tile_reader
+from wsimil.specs.recipe import EncoderSpec
 from wsimil.store.store import Store
 
 SPEC = EncoderSpec(name="free", width=1024)

@@ -10,9 +10,9 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from benchmarks.measuring import watch, write_large_slide, wsimil_command
-from wsimil.geometry import Box, Plane, lay_grid
 from wsimil.outputs.results import Prediction, ResultsManifest, SlideResult
 from wsimil.outputs.tiles import Tiles
+from wsimil.specs.geometry import Box, Plane, lay_grid
 from wsimil.store.store import Store
 
 

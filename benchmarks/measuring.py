@@ -11,8 +11,8 @@ import openslide
 import psutil
 import tifffile
 
-from wsimil.geometry import coarsest_level
 from wsimil.slides.synthetic import draw_slide
+from wsimil.specs.geometry import coarsest_level
 from wsimil.store.store import Store
 
 

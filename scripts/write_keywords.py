@@ -1,4 +1,4 @@
-"""Write wsimil/keywords.py from wsimil/settings.py. Run it after changing a setting.
+"""Write wsimil/settings/keywords.py from the settings. Run it after changing a setting.
 
     python scripts/write_keywords.py
 
@@ -14,7 +14,7 @@ from wsimil import settings
 FILE = Path(settings.__file__).with_name("keywords.py")
 HEAD = '''"""The public functions' keywords, for editors and type checkers. None means the default.
 
-`scripts/write_keywords.py` writes this file from `settings.py`, which declares each setting.
+`scripts/write_keywords.py` writes this file from the settings, which are each declared once.
 """
 
 from collections.abc import Sequence

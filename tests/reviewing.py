@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 from tests.making import GLASS, tissue, write_leica, write_result
-from wsimil.geometry import Box, lay_grid
 from wsimil.outputs.results import Prediction, ResultsManifest, SlideResult
 from wsimil.outputs.tiles import Tiles
 from wsimil.review.question import Question
 from wsimil.review.scans import Scan, slide_key
 from wsimil.slides.formats import open_slide
+from wsimil.specs.geometry import Box, lay_grid
 
 FORMATS = Path(__file__).parent / "formats"
 SQUARE = [[0, 0], [200, 0], [200, 200], [0, 200]]

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from wsimil.geometry import Box, Frame, coarsest_level, lay_grid, tile_edge
 from wsimil.settings import Tiling
+from wsimil.specs.geometry import Box, Frame, coarsest_level, lay_grid, tile_edge
 
 
 def test_a_tile_has_one_physical_size():

@@ -36,9 +36,7 @@ def test_mypy_finds_a_misspelt_keyword_and_a_wrong_type(tmp_path):
     pytest.importorskip("mypy", reason="needs mypy")
     (tmp_path / "script.py").write_text(SCRIPT)
     # Following only these imports keeps it to seconds.
-    followed = (
-        "[mypy-wsimil,wsimil.stages.*,wsimil.keywords,wsimil.settings,os,typing,collections.*]"
-    )
+    followed = "[mypy-wsimil,wsimil.stages.*,wsimil.settings.*,os,typing,collections.*]"
     (tmp_path / "mypy.ini").write_text(
         f"[mypy]\nfollow_imports=skip\n{followed}\nfollow_imports=silent"
     )

@@ -5,7 +5,7 @@ import pytest
 
 import wsimil
 from wsimil import InputError
-from wsimil.locks import Timeout, file_lock
+from wsimil.files.locks import Timeout, file_lock
 from wsimil.outputs.model import locked_for_training
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from wsimil import InputError
-from wsimil.files import write_json, write_text
-from wsimil.ownership import RECORD, claim, is_own, own_files, remove
+from wsimil.files.ownership import RECORD, claim, is_own, own_files, remove
+from wsimil.files.writing import write_json, write_text
 
 SAMPLES = sorted((Path(__file__).parent / "formats").iterdir())
 

@@ -4,7 +4,8 @@ import openpyxl
 import pytest
 
 from tests.making import read_rows
-from wsimil import InputError, limits
+from wsimil import InputError
+from wsimil.base import limits
 from wsimil.tables import read_table, write_csv
 
 IDS = ["007", "07", "7", "1e5", "NA"]

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from wsimil import InputError
-from wsimil.user_code import import_reference, is_reference, require_trust
+from wsimil.base.user_code import import_reference, is_reference, require_trust
 
 
 @pytest.fixture

@@ -7,10 +7,10 @@ imported on first use, so that `import wsimil` does not load torch.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from wsimil.errors import InputError, SlideError, WsimilError
+from wsimil.base.errors import InputError, SlideError, WsimilError
 
 if TYPE_CHECKING:
-    from wsimil.outcome import Outcome as Outcome
+    from wsimil.messages.outcome import Outcome as Outcome
     from wsimil.stages.calibrate import calibrate as calibrate
     from wsimil.stages.check import check as check
     from wsimil.stages.compare import compare as compare
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "Bags": "store.dataset",
-    "Outcome": "outcome",
+    "Outcome": "messages.outcome",
     "calibrate": "stages.calibrate",
     "check": "stages.check",
     "compare": "stages.compare",

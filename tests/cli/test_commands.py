@@ -14,7 +14,7 @@ import wsimil
 from tests.making import cli, command, contents
 from wsimil.cli.commands import app, with_settings
 from wsimil.cli.console import reporting
-from wsimil.logs import report_failure
+from wsimil.messages.logs import report_failure
 
 COMMANDS = [each.name or each.callback.__name__ for each in app.registered_commands]
 

@@ -8,11 +8,11 @@ import torch
 from PIL import Image, ImageCms
 from torchstain.numpy.normalizers import NumpyMacenkoNormalizer, NumpyReinhardNormalizer
 
+from wsimil.base.errors import SlideError
 from wsimil.embedding import stains
 from wsimil.embedding.colour_table import _to_srgb, as_table
 from wsimil.embedding.pixel_sample import PixelSample
 from wsimil.embedding.pixels import recoloured
-from wsimil.errors import SlideError
 
 
 def stained_pixels(seed, vectors=((0.7, 0.65, 0.3), (0.3, 0.85, 0.45))):

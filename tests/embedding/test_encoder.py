@@ -19,9 +19,9 @@ from wsimil.embedding.presets import PRESETS, tiling_warning
 from wsimil.embedding.specs import choose_encoders, identify, with_trained_tiling
 from wsimil.embedding.timm_loader import create
 from wsimil.jobs.embedding import fill_store
-from wsimil.recipe import EncoderSpec
 from wsimil.settings import EMBED, Settings, Tiling
 from wsimil.slides.find import find_slides
+from wsimil.specs.recipe import EncoderSpec
 from wsimil.store.store import Store
 
 WIDTHS = {"clam-resnet50": 2048, "uni": 1024, "virchow": 2560, "virchow2": 2560}

@@ -14,10 +14,10 @@ from wsimil.embedding.reading import plan_reading
 from wsimil.embedding.stream import FeatureStream, SlideTiles
 from wsimil.embedding.timing import Clock
 from wsimil.embedding.torch_engine import gpu_batch_sizes
-from wsimil.geometry import Box, lay_grid
 from wsimil.slides.formats import open_slide
 from wsimil.slides.reader_pool import reader_pool
 from wsimil.slides.reader_process import SlideFile
+from wsimil.specs.geometry import Box, lay_grid
 
 
 class MeanColour:

@@ -17,9 +17,9 @@ from wsimil.embedding.encoder import load_as, load_encoder
 from wsimil.embedding.engines import load_engine
 from wsimil.embedding.presets import PRESETS
 from wsimil.embedding.timing import Clock
-from wsimil.recipe import EncoderSpec
 from wsimil.settings import Inference
 from wsimil.slides.synthetic import draw_slide
+from wsimil.specs.recipe import EncoderSpec
 
 TILES = np.stack(np.split(draw_slide((1024, 512), 0, lesion=True)[200:328], 8, axis=1))
 SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import wsimil
-from wsimil.ownership import LOCK
-from wsimil.recipe import EncoderSpec
+from wsimil.files.ownership import LOCK
 from wsimil.settings import Tiling
+from wsimil.specs.recipe import EncoderSpec
 from wsimil.store.records import FeatureRecord, SlideRecord
 from wsimil.store.store import Store
 

@@ -9,7 +9,7 @@ import pytest
 
 import wsimil
 from wsimil import InputError
-from wsimil.ownership import LOCK
+from wsimil.files.ownership import LOCK
 from wsimil.store.store import Store
 
 FIRST, SECOND = np.random.default_rng(0).random((2, 4, 8)).astype(np.float32)

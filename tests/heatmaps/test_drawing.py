@@ -8,7 +8,6 @@ import tifffile
 from PIL import Image
 
 from tests.making import GLASS, read_rows, tissue, write_leica, write_result, write_tiff
-from wsimil.geometry import Box, Frame, Plane, lay_grid
 from wsimil.heatmaps.drawing import draw
 from wsimil.heatmaps.lesions import froc, match
 from wsimil.heatmaps.raster import paint, smoothed
@@ -17,6 +16,7 @@ from wsimil.outputs.tiles import read_placed_tiles
 from wsimil.settings import Annotating, Drawing, Tiling, Tissue
 from wsimil.slides.annotations import drawn_area
 from wsimil.slides.formats import open_slide
+from wsimil.specs.geometry import Box, Frame, Plane, lay_grid
 from wsimil.tiling.layout import lay_tiles
 from wsimil.viewer.opened import OpenResult
 

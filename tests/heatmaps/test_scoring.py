@@ -9,12 +9,12 @@ import shapely
 import wsimil
 from tests.making import write_result
 from wsimil import InputError
-from wsimil.geometry import Box, Plane, lay_grid
+from wsimil.files.locks import file_lock
+from wsimil.files.ownership import LOCK, RECORD
 from wsimil.heatmaps.truth import known_truths, lesion_classes
-from wsimil.locks import file_lock
 from wsimil.outputs.results import Prediction, ResultsManifest
 from wsimil.outputs.tiles import Tiles
-from wsimil.ownership import LOCK, RECORD
+from wsimil.specs.geometry import Box, Plane, lay_grid
 
 GRADES = ["large", "none", "small"]
 LEFT, RIGHT = shapely.box(0, 0, 2, 1), shapely.box(6, 0, 8, 1)

@@ -7,8 +7,8 @@ import pytest
 from wsimil import settings as groups
 from wsimil.cohort.plan import plan
 from wsimil.outputs import keys
-from wsimil.outputs.training_recipe import Projection, TrainingRecipe
 from wsimil.settings import Drawing, OperatingPoint, Settings
+from wsimil.specs.training_recipe import Projection, TrainingRecipe
 from wsimil.store.bag_set import BagSet
 from wsimil.store.store import Store
 

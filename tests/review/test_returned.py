@@ -255,3 +255,17 @@ def test_an_edited_table_is_kept_and_costs_no_answer(sample, warned):
     assert read_rows(edited) == [{"slide_id": "s00", "my remark": "ask Bo"}]
     edited.unlink()
     assert [row["answer"] for row in wsimil.verdicts(sample).rows] == ["tumor", "normal"]
+
+
+def test_released_answers_do_not_pass_to_a_scan_that_replaced_theirs(released, client):
+    study = released.parent
+    shutil.copytree(RELEASED / "results", released, dirs_exist_ok=True)
+    shutil.copy(study / "slides/s04.tif", study / "slides/s02.tif")
+    store = Store(study / "store")
+    store.update_slide("s02", store.slide("s02").model_copy(update={"fingerprint": "other"}))
+    settings = {"heatmaps": False, "replace": True, "client": client}
+    wsimil.predict(study / "models/minet", store.root, out=released, **settings)
+    shutil.rmtree(store.root)
+    found = wsimil.verdicts(released, RELEASED / "answers.json")
+    assert said(released, "Dr. Bo") == [OF_DR_BO[0], OF_DR_BO[2]]
+    assert "1 of its slides" in found.failed["answers.json"]

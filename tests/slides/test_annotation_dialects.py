@@ -6,8 +6,8 @@ import logging
 import pytest
 import shapely
 
-from wsimil import InputError, SlideError, limits
-from wsimil.geometry import Plane
+from wsimil import InputError, SlideError
+from wsimil.base import limits
 from wsimil.settings import Annotating
 from wsimil.slides.annotations import (
     drawn_area,
@@ -15,6 +15,7 @@ from wsimil.slides.annotations import (
     read_annotations,
     report_annotations,
 )
+from wsimil.specs.geometry import Plane
 
 PLANE = Plane(width=100_000, height=100_000)
 

@@ -3,11 +3,12 @@ import json
 import pytest
 import shapely
 
-from wsimil import SlideError, limits
-from wsimil.geometry import Box, Plane
+from wsimil import SlideError
+from wsimil.base import limits
 from wsimil.outputs.regions import write_features
 from wsimil.settings import Annotating
 from wsimil.slides.annotations import drawn_area, read_annotations
+from wsimil.specs.geometry import Box, Plane
 
 RING = shapely.box(0, 0, 100, 100).difference(shapely.box(40, 40, 60, 60))
 

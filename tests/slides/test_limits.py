@@ -68,7 +68,7 @@ def test_absurd_tiles_of_a_tiff_are_refused(tmp_path, name, edge, said):
 
 
 def test_too_many_pages_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("wsimil.limits.IMAGES_A_FILE", 3)
+    monkeypatch.setattr("wsimil.base.limits.IMAGES_A_FILE", 3)
     assert opened(write_tiff(tmp_path / "a.svs", tissue(64, 64), levels=(1, 2, 4))) == 64
     with pytest.raises(SlideError, match="more pages than the limit of 3"):
         opened(write_tiff(tmp_path / "a.svs", tissue(64, 64), levels=(1, 2, 4, 8)))
@@ -101,7 +101,7 @@ def test_a_vms_of_a_billion_jpegs_is_refused(tmp_path):
 
 
 def test_a_progressive_jpeg_has_a_lower_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr("wsimil.limits.PROGRESSIVE_JPEG_PX", 1000)
+    monkeypatch.setattr("wsimil.base.limits.PROGRESSIVE_JPEG_PX", 1000)
     assert opened(write_picture(tmp_path / "a.jpg", tissue(64, 64))) == 64
     Image.fromarray(tissue(64, 64)).save(tmp_path / "a.jpg", progressive=True)
     with pytest.raises(SlideError, match=r"progressive.*jpegtran"):

@@ -20,7 +20,7 @@ from tests.slides.writers import (
     write_zarr,
 )
 from wsimil import SlideError
-from wsimil.files import write_jpeg
+from wsimil.files.writing import write_jpeg
 from wsimil.settings import Tiling, Tissue
 from wsimil.slides.find import find_slides
 from wsimil.slides.formats import open_slide

@@ -4,11 +4,11 @@ import numpy as np
 from PIL import Image
 
 from tests.making import GLASS, tissue
-from wsimil.geometry import Plane
 from wsimil.settings import Tiling, Tissue
 from wsimil.slides.reader import Level, SlideReader
 from wsimil.slides.resolution import StatedResolution
 from wsimil.slides.tiles import tile_reader
+from wsimil.specs.geometry import Plane
 from wsimil.tiling.layout import lay_tiles
 
 

@@ -8,9 +8,9 @@ from PIL import Image
 from tests.making import GLASS, tissue
 from tests.slides.writers import reduced, write_czi, write_flattened, write_ome
 from wsimil import SlideError
-from wsimil.geometry import Box
 from wsimil.settings import Tiling, Tissue
 from wsimil.slides.formats import open_slide
+from wsimil.specs.geometry import Box
 from wsimil.tiling.layout import lay_tiles
 
 NO_RESOLUTION = {"PhysicalSizeX": None, "PhysicalSizeY": None}

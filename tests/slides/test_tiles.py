@@ -6,9 +6,9 @@ from PIL import Image
 
 from tests.making import spoil_tiles, tissue, write_leica, write_tiff
 from wsimil import SlideError
-from wsimil.geometry import Box, lay_grid
 from wsimil.slides.formats import open_slide
 from wsimil.slides.tiles import TileReader, tile_level, tile_reader
+from wsimil.specs.geometry import Box, lay_grid
 
 PIXELS = tissue(1100, 900) ^ np.random.default_rng(0).integers(0, 32, (900, 1100, 3), np.uint8)
 

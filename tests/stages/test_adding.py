@@ -9,9 +9,9 @@ import pytest
 import wsimil
 from tests.making import QUICK, read_rows, write_bags, write_table
 from wsimil import InputError
+from wsimil.files.ownership import claim
 from wsimil.outputs.biomarkers import BiomarkerManifest
 from wsimil.outputs.results import ResultsManifest
-from wsimil.ownership import claim
 
 TINY = QUICK | {"epochs": 1, "model": "attnet", "start": "random"}
 

@@ -5,7 +5,6 @@ import shapely
 import wsimil
 from tests.making import read_rows, write_result
 from wsimil.cluster.runner import collect_tasks
-from wsimil.geometry import Box, Frame, Plane, lay_grid
 from wsimil.heatmaps.detail import border_rows, cell_scores, shifted_tiles
 from wsimil.heatmaps.lesions import match
 from wsimil.heatmaps.maps import Map
@@ -16,6 +15,7 @@ from wsimil.outputs.detail import Detail
 from wsimil.outputs.results import ResultsManifest, SlideResult
 from wsimil.outputs.tiles import read_placed_tiles
 from wsimil.settings import HEATMAP, Compute, Drawing, Settings
+from wsimil.specs.geometry import Box, Frame, Plane, lay_grid
 
 
 @pytest.mark.parametrize(("edge", "n"), [(256, 4), (253, 3), (100, 2)])

@@ -90,7 +90,7 @@ def test_a_full_disk_leaves_no_cut_off_jpeg(tmp_path):
     code = f"""
 from pathlib import Path
 from PIL import Image
-from wsimil.files import write_jpeg
+from wsimil.files.writing import write_jpeg
 write_jpeg(Path({str(tmp_path / "a.jpg")!r}), Image.effect_noise((200, 200), 60))
 """
     ran = subprocess.run(

@@ -8,10 +8,10 @@ import pytest
 import wsimil
 from tests.making import GLASS, tissue, write_tiff
 from tests.slides.writers import write_flattened, write_subifds, write_vms
-from wsimil.recipe import mixing_warnings
 from wsimil.settings import Tiling, Tissue
 from wsimil.slides.formats import open_slide
 from wsimil.slides.source import Source
+from wsimil.specs.recipe import mixing_warnings
 from wsimil.store.store import Store
 from wsimil.tiling.layout import lay_tiles
 

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from wsimil.models.batch import BagBatch, padded
 from wsimil.models.layers import Dropout
-from wsimil.outputs.training_recipe import Optimisation, TrainingRecipe
+from wsimil.specs.training_recipe import Optimisation, TrainingRecipe
 from wsimil.targets.regression import Regression
 from wsimil.targets.ridge import RidgeProblem
 from wsimil.training.augment import Augmentation

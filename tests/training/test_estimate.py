@@ -1,8 +1,8 @@
 import pytest
 
 from wsimil import InputError
-from wsimil.outputs.training_recipe import TrainingRecipe
 from wsimil.settings import Splitting
+from wsimil.specs.training_recipe import TrainingRecipe
 from wsimil.training.estimate import Memory, estimate_training
 
 SAMPLED = TrainingRecipe(network="minet")

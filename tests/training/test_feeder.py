@@ -6,7 +6,7 @@ from torch.testing import assert_close
 import wsimil
 from tests.making import write_bags
 from wsimil.models.inputs import InputTransform
-from wsimil.outputs.training_recipe import TrainingRecipe
+from wsimil.specs.training_recipe import TrainingRecipe
 from wsimil.store.moments import Moments
 from wsimil.store.store import Store
 from wsimil.store.tensors import load_stored, stored_chunks

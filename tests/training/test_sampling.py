@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from wsimil.models import NETWORKS
 from wsimil.models.batch import BagBatch
-from wsimil.outputs.training_recipe import Projection, Sampling, TrainingRecipe
+from wsimil.specs.training_recipe import Projection, Sampling, TrainingRecipe
 from wsimil.store.moments import Moments
 from wsimil.targets.classes import Classes
 from wsimil.training.feeder import Feeder

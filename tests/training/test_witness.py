@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from wsimil.outputs.training_recipe import WitnessStart
+from wsimil.specs.training_recipe import WitnessStart
 from wsimil.training.witness import _filters, _probe
 
 

@@ -14,8 +14,8 @@ from tests.browsing import press, wait_for_slide
 from tests.making import read_rows
 from tests.reviewing import rewrite, rewrite_result
 from wsimil import InputError
+from wsimil.files.ownership import RECORD
 from wsimil.outputs.results import ResultsManifest
-from wsimil.ownership import RECORD
 from wsimil.tables import write_csv
 from wsimil.viewer.review import Change, Review
 

@@ -12,12 +12,12 @@ from playwright.sync_api import expect
 from tests.browsing import cut_off_anywhere, press, wait_for_slide
 from tests.making import read_rows
 from tests.reviewing import into_three_classes, rewrite
+from wsimil.messages.warning import WarningKind, warning
 from wsimil.outputs.results import SlideResult
 from wsimil.review.stored import read_reading
 from wsimil.settings import Annotating
 from wsimil.slides.annotations import drawn_area
 from wsimil.viewer.review import Review
-from wsimil.warning import WarningKind, warning
 
 MARKUP = "=<img src=x onerror=alert(1)></script>"
 SQUARE = (3560, 3536, 3816, 3792)

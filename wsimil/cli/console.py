@@ -14,8 +14,8 @@ from rich.progress import BarColumn, TaskID, TextColumn
 from rich.progress import Progress as Bars
 from rich.text import Text
 
+from wsimil.base.errors import InputError, WsimilError
 from wsimil.cluster.progress import Progress, watcher
-from wsimil.errors import InputError, WsimilError
 
 _LINE_EVERY_SECONDS = 30
 _MARKS = {logging.WARNING: ("warning: ", "yellow"), logging.ERROR: ("error: ", "bold red")}

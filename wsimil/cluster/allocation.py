@@ -7,7 +7,7 @@ import socket
 from dask.system import cpu_count
 from distributed.system import memory_limit
 
-from wsimil.errors import InputError
+from wsimil.base.errors import InputError
 
 
 def cores() -> int:

@@ -7,9 +7,9 @@ from typing import Any
 
 from distributed import Client
 
+from wsimil.base.errors import InputError
 from wsimil.cluster.local import Work as Work
 from wsimil.cluster.local import local_client
-from wsimil.errors import InputError
 from wsimil.settings import Compute
 
 # A killed worker's connection may be found closed after its cluster has gone, with a traceback.

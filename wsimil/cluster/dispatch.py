@@ -14,8 +14,8 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from wsimil.base.errors import WsimilError, some
 from wsimil.cluster.task import Failure
-from wsimil.errors import WsimilError, some
 
 log = logging.getLogger(__name__)
 

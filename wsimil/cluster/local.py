@@ -11,9 +11,9 @@ from typing import Any, Literal
 import dask
 from distributed import Client, Nanny, Scheduler, SpecCluster
 
+from wsimil.base.errors import InputError
 from wsimil.cluster import allocation, gpu, tuning
 from wsimil.cluster.keys import keys_in_memory
-from wsimil.errors import InputError
 from wsimil.settings import Compute
 
 log = logging.getLogger(__name__)

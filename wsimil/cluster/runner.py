@@ -17,7 +17,7 @@ from wsimil.cluster.dispatch import Dispatcher
 from wsimil.cluster.progress import Progress, watcher
 from wsimil.cluster.task import Failure, Task, attempt
 from wsimil.cluster.workers import Worker, Workers
-from wsimil.logs import report_failure
+from wsimil.messages.logs import report_failure
 from wsimil.settings import Compute
 
 log = logging.getLogger(__name__)

@@ -16,9 +16,9 @@ from dask_jobqueue import SLURMCluster
 from dask_jobqueue.slurm import SLURMJob
 from distributed import SchedulerPlugin, Security
 
+from wsimil.base.errors import InputError
 from wsimil.cluster import tuning
 from wsimil.cluster.keys import keys_in_files
-from wsimil.errors import InputError
 
 log = logging.getLogger(__name__)
 

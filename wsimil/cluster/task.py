@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 from distributed import get_worker
 
+from wsimil.base.errors import WsimilError
 from wsimil.cluster import allocation, gpu
-from wsimil.errors import WsimilError
 from wsimil.settings import Compute
 
 _J = TypeVar("_J")

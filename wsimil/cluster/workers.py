@@ -6,7 +6,7 @@ from typing import Any
 
 from distributed import SpecCluster
 
-from wsimil.errors import WsimilError
+from wsimil.base.errors import WsimilError
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Collection
 
-from wsimil import limits
+from wsimil.base import limits
+from wsimil.base.errors import InputError
 from wsimil.cohort.label_cells import read_classes
 from wsimil.cohort.matching import folded
 from wsimil.cohort.numbers import is_number, read_numbers
 from wsimil.cohort.spelling import id_in
-from wsimil.errors import InputError
 from wsimil.tables import Table
 
 Covariate = float | str | None

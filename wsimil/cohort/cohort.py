@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 
+from wsimil.base.errors import InputError, counted, some, suggestion
 from wsimil.cohort.barcodes import barcode_site
 from wsimil.cohort.groups import joined
 from wsimil.cohort.labels import Entry, LabelRequest, read_labels
@@ -22,13 +23,12 @@ from wsimil.cohort.rows import (
     one_spelling,
     refuse_two_outcomes,
 )
-from wsimil.errors import InputError, counted, some, suggestion
-from wsimil.logs import log_warnings
+from wsimil.messages.logs import log_warnings
+from wsimil.messages.warning import WarningKind, WarningRecord, warning
 from wsimil.settings import Splitting
 from wsimil.tables import plain
 from wsimil.targets.scored import Labels
 from wsimil.targets.target import Label, LabelKind, Target
-from wsimil.warning import WarningKind, WarningRecord, warning
 
 log = logging.getLogger(__name__)
 

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from wsimil.base.errors import InputError, some
 from wsimil.cohort.numbers import code_warning, missing_codes, read_numbers
 from wsimil.cohort.spelling import label_in
-from wsimil.errors import InputError, some
 from wsimil.settings import Labelling
 from wsimil.tables import Table
 from wsimil.targets.regression import Regression

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
+from wsimil.base.errors import InputError, some
 from wsimil.cohort.clinical import Covariate, read_categories, read_covariate
 from wsimil.cohort.label_cells import LABEL_NAMES, label_column, read_label_cells, unknown_columns
 from wsimil.cohort.spelling import id_in, id_key, is_rounded, label_in
 from wsimil.cohort.survival_cells import SURVIVAL_NAMES, read_survival_cells
-from wsimil.errors import InputError, some
 from wsimil.settings import Endpoint, Labelling, Settings, Splitting, TaskName
 from wsimil.tables import Table, plain, read_table
 from wsimil.targets.kinds import TARGETS, usual_task

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 
+from wsimil.base.errors import InputError, some
 from wsimil.cohort.cohort import Case
-from wsimil.errors import InputError, some
 
 
 def refuse_leaks(

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from wsimil import tables
+from wsimil.base.errors import InputError, counted, suggestion
 from wsimil.cohort.matching import Matcher
-from wsimil.errors import InputError, counted, suggestion
 from wsimil.settings import PathLike
 
 Only = PathLike | Sequence[PathLike]
@@ -20,7 +20,9 @@ def as_names(only: Only) -> list[str]:
 
 def named_slides(only: Sequence[str], ids: Collection[str]) -> set[str]:
     """Return those of `ids` that are named. Every name must match exactly one of them."""
-    matcher, typed = Matcher(ids), []
+    # wsimil's own tables put an apostrophe before an id that looks like a formula.
+    by_cell = {str(tables.as_text(each)): each for each in ids} | {each: each for each in ids}
+    matcher, typed = Matcher(by_cell), []
     for name in only:
         is_table = name.lower().endswith(tables.SUFFIXES) and not matcher.candidates(name)
         typed += _from_table(Path(name)) if is_table else [name]
@@ -28,7 +30,7 @@ def named_slides(only: Sequence[str], ids: Collection[str]) -> set[str]:
     if unclear := [name for name, matches in found.items() if len(matches) != 1]:
         what = counted("--only names that match no slide, or several", unclear)
         raise InputError(f"{what}{suggestion(unclear[0], ids)} Correct them, or leave them out.")
-    return {matches[0] for matches in found.values()}
+    return {by_cell[matches[0]] for matches in found.values()}
 
 
 def _from_table(path: Path) -> list[str]:

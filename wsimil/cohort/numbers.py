@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from wsimil.base.errors import InputError, some
 from wsimil.cohort.matching import folded
 from wsimil.cohort.spelling import id_in
-from wsimil.errors import InputError, some
 from wsimil.tables import Table
 
 _PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.ASCII)

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from wsimil.base.errors import counted
 from wsimil.cohort.barcodes import barcode_patient
 from wsimil.cohort.groups import joined, links_by_name
 from wsimil.cohort.spelling import id_key, id_parts
-from wsimil.errors import counted
 
 
 @dataclass(frozen=True, kw_only=True)

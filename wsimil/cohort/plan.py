@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from wsimil.base.errors import InputError, some
 from wsimil.cohort.cohort import (
     Case,
     Cohort,
@@ -25,12 +26,11 @@ from wsimil.cohort.positive_class import order_pair
 from wsimil.cohort.sites import SITES_TO_COMPARE, can_compare_within_sites, site_predicts_label
 from wsimil.cohort.split_files import PART_NAMES, VAL_AS_TEST, GivenSplits, match_splits
 from wsimil.cohort.splits import Fold, make_folds
-from wsimil.errors import InputError, some
+from wsimil.messages.warning import WarningKind, WarningRecord, warning
 from wsimil.settings import Settings, Splitting
 from wsimil.targets.kinds import TARGETS
 from wsimil.targets.scored import Labels, Scored, ScoredSlide
 from wsimil.targets.target import LabelKind, Target
-from wsimil.warning import WarningKind, WarningRecord, warning
 
 log = logging.getLogger(__name__)
 

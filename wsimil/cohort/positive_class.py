@@ -139,3 +139,9 @@ def _by_number(first: list[str], second: list[str]) -> int:
             lead = _CLEAR if on_scale or 0 in (one, other) else 1
             return lead if other > one else -lead
     return 0
+
+
+def means_no_lesion(name: str) -> bool:
+    """Say whether a class's name says that there is nothing to find."""
+    is_rest = name.casefold() in ("0", "background", "other", "rest")
+    return is_rest or order_pair([name, "x"]) == ([name, "x"], True)

@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from wsimil.base.errors import InputError, some
 from wsimil.cohort.barcodes import barcode_patient, is_normal_tissue
 from wsimil.cohort.labels import Entry, LabelRequest
 from wsimil.cohort.matching import folded
 from wsimil.cohort.spelling import id_parts
-from wsimil.errors import InputError, some
 from wsimil.targets.target import LabelKind
 
 

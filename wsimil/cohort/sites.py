@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from wsimil.arrays import Texts
+from wsimil.base.arrays import Texts
 from wsimil.cohort.dealing import deal
 from wsimil.cohort.groups import joined, sharing
 from wsimil.targets.chance import headline_name

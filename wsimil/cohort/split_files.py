@@ -6,11 +6,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from wsimil.base.errors import InputError, some
 from wsimil.cohort.cohort import Case
 from wsimil.cohort.labels import PARTS
 from wsimil.cohort.matching import Matcher, whole_number
 from wsimil.cohort.spelling import id_in, id_key
-from wsimil.errors import InputError, some
 from wsimil.tables import read_table
 
 PART_NAMES = {

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from wsimil.base.errors import InputError, some, suggestion
 from wsimil.cohort.cohort import Case, stratified
 from wsimil.cohort.dealing import deal
 from wsimil.cohort.labels import PARTS
@@ -12,7 +13,6 @@ from wsimil.cohort.leakage import refuse_leaks
 from wsimil.cohort.matching import folded, whole_number
 from wsimil.cohort.sites import whole_sites
 from wsimil.cohort.split_files import PART_NAMES, GivenSplits, Parts, match_splits
-from wsimil.errors import InputError, some, suggestion
 from wsimil.settings import Splitting
 from wsimil.targets.target import LabelKind, Target
 

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from wsimil.base.errors import InputError, some
 from wsimil.cohort.label_cells import LabelCells, unknown_columns
 from wsimil.cohort.matching import folded, whole_number
 from wsimil.cohort.numbers import read_numbers, refusal
 from wsimil.cohort.spelling import id_in
-from wsimil.errors import InputError, some
 from wsimil.settings import Labelling
 from wsimil.tables import Table, plain
 from wsimil.targets.survival import Survival

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
-from wsimil.errors import WsimilError
+from wsimil.base.errors import WsimilError
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from wsimil.diagnostics.checks import Check, verdict
 from wsimil.embedding.engines import Loaded, load_engine
 from wsimil.embedding.timing import Clock
-from wsimil.geometry import Pixels
-from wsimil.recipe import EncoderSpec
 from wsimil.settings import Inference
 from wsimil.slides.synthetic import draw_slide
+from wsimil.specs.geometry import Pixels
+from wsimil.specs.recipe import EncoderSpec
 
 _TILE_PX, _TILES_ACROSS = 256, 4
 _LEAST_COSINE_FP32, _LEAST_COSINE_HALF = 0.999, 0.97

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from wsimil.errors import InputError, WsimilError
-from wsimil.locks import file_lock
+from wsimil.base.errors import InputError, WsimilError
+from wsimil.files.locks import file_lock
 from wsimil.slides.find import Slides, Source, find_slides
 
 _SLIDES_TO_READ = 3

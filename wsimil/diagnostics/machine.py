@@ -7,7 +7,7 @@ from pathlib import Path
 
 from wsimil.cluster import allocation
 from wsimil.diagnostics.checks import Check, verdict
-from wsimil.locks import Timeout, file_lock
+from wsimil.files.locks import Timeout, file_lock
 
 _PACKAGES = ("wsimil", "torch", "timm", "openvino", "openslide-bin", "distributed", "zarr")
 

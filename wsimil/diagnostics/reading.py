@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from wsimil.base.errors import SlideError
 from wsimil.diagnostics.checks import Check
-from wsimil.errors import SlideError
 from wsimil.settings import Tiling, Tissue
 from wsimil.slides.find import Source
 from wsimil.slides.staging import open_source

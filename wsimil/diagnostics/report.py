@@ -5,7 +5,7 @@ from pathlib import Path
 
 from wsimil.diagnostics.checks import Check
 from wsimil.diagnostics.privacy import anonymous
-from wsimil.outcome import Outcome
+from wsimil.messages.outcome import Outcome
 from wsimil.settings import Encoding, Inference, Settings
 from wsimil.slides.find import Source
 

@@ -9,8 +9,8 @@ from typing import Any
 from timm.models import load_state_dict
 from torch import Tensor, nn
 
+from wsimil.base.errors import InputError, some
 from wsimil.embedding.weights import Mismatch
-from wsimil.errors import InputError, some
 
 log = logging.getLogger(__name__)
 

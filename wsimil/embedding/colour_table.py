@@ -11,15 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageCms
 
-from wsimil.arrays import Floats
+from wsimil.base.arrays import Floats
+from wsimil.base.errors import SlideError
 from wsimil.embedding.reading import ReadPlan
 from wsimil.embedding.stains import METHODS, ColourMap, FitError
-from wsimil.errors import SlideError
-from wsimil.geometry import Coords
 from wsimil.settings import Colouring
 from wsimil.slides.access import Tick
 from wsimil.slides.reader import SlideReader
 from wsimil.slides.tiles import level_reader
+from wsimil.specs.geometry import Coords
 
 ColourTable = NDArray[np.float32]
 """The new colour of each node of an even grid over RGB: (3, blue, green, red)."""

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from wsimil.base.errors import SlideError
 from wsimil.embedding.colour_table import ColourTable
 from wsimil.embedding.encoder import Encoder
 from wsimil.embedding.pixels import encoder_input
-from wsimil.errors import SlideError
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 

@@ -10,16 +10,16 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 import torch
 from torch import Tensor, nn
 
+from wsimil.base.errors import InputError, SlideError
+from wsimil.base.user_code import is_reference, require_trust
 from wsimil.embedding.network import Network
 from wsimil.embedding.own_loader import load_conch, load_factory
 from wsimil.embedding.pixels import cropped
 from wsimil.embedding.presets import Preset, find_preset
 from wsimil.embedding.timm_loader import load_timm
 from wsimil.embedding.transformers_loader import load_transformers, transformers_place
-from wsimil.errors import InputError, SlideError
-from wsimil.files import digest
-from wsimil.recipe import EncoderSpec, TrustedEncoder
-from wsimil.user_code import is_reference, require_trust
+from wsimil.files.records import digest
+from wsimil.specs.recipe import EncoderSpec, TrustedEncoder
 
 _PROBE_VALUES = 8
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from wsimil.embedding.colour_table import ColourTable
 from wsimil.embedding.timing import Clock
-from wsimil.geometry import Pixels
+from wsimil.specs.geometry import Pixels
 
 
 class Engine(Protocol):

@@ -7,13 +7,13 @@ from importlib.util import find_spec
 
 import torch
 
+from wsimil.base.errors import SlideError, WsimilError
+from wsimil.base.user_code import require_trust
 from wsimil.embedding.engine import Engine
-from wsimil.errors import SlideError, WsimilError
 from wsimil.models.hardware import cpu_has_bf16
-from wsimil.recipe import EncoderSpec, TrustedEncoder
 from wsimil.settings import Inference
+from wsimil.specs.recipe import EncoderSpec, TrustedEncoder
 from wsimil.store.records import FeatureRecord
-from wsimil.user_code import require_trust
 
 _CPU_JOB = 8
 _GPU_THREADS = 2

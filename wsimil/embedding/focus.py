@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from wsimil.geometry import Pixels
+from wsimil.specs.geometry import Pixels
 
 FOCUS_MPP = 2.0
 _LEAST_CONTRAST = 3.0

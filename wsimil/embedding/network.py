@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from torch import nn
 
+from wsimil.base.errors import InputError
 from wsimil.embedding.presets import Preset
-from wsimil.errors import InputError
 
 _OFFLINE = (
     "On a machine without a network, run `wsimil fetch` on one that has one and shares its home "

@@ -17,10 +17,10 @@ from wsimil.embedding.engine import Engine
 from wsimil.embedding.pixels import encoder_input
 from wsimil.embedding.specs import cache_folder
 from wsimil.embedding.timing import Clock
-from wsimil.files import digest
-from wsimil.geometry import Pixels
-from wsimil.locks import file_lock
-from wsimil.recipe import EncoderSpec
+from wsimil.files.locks import file_lock
+from wsimil.files.records import digest
+from wsimil.specs.geometry import Pixels
+from wsimil.specs.recipe import EncoderSpec
 
 # OpenVINO reports its use through this package, from the moment it is imported. With the import
 # blocked it takes its own stub, which does nothing. A test watches every socket to prove it.

@@ -5,6 +5,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from wsimil.base.errors import InputError
+from wsimil.base.extras import install_command
+from wsimil.base.user_code import import_reference
 from wsimil.embedding.checkpoints import load_file
 from wsimil.embedding.network import Network, cannot_load
 from wsimil.embedding.presets import Preset
@@ -14,9 +17,6 @@ from wsimil.embedding.weights import (
     refuse_mismatch,
     weights_digest,
 )
-from wsimil.errors import InputError
-from wsimil.extras import install_command
-from wsimil.user_code import import_reference
 
 _CONTRACT = (
     "It must return a torch module with the attributes input_px, mean and std, such as 224, "

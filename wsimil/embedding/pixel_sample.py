@@ -8,7 +8,7 @@ import torch
 from wsimil.embedding.colour_table import ColourTable
 from wsimil.embedding.pixels import recoloured
 from wsimil.embedding.stains import density, stained
-from wsimil.geometry import Pixels
+from wsimil.specs.geometry import Pixels
 
 _TILES = 256
 _PIXELS_AN_EDGE = 6

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from wsimil.errors import InputError
-from wsimil.recipe import EncoderSpec
+from wsimil.base.errors import InputError
 from wsimil.settings import Tiling
+from wsimil.specs.recipe import EncoderSpec
 
 HIBOU = "Dinov2ModelWithRegisters"
 """The class that Hibou's repositories define."""

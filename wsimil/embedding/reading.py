@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from wsimil.embedding.focus import blurred
-from wsimil.geometry import Coords, Pixels
 from wsimil.slides.access import Tick
 from wsimil.slides.reader import SlideReader
 from wsimil.slides.tiles import level_reader, tile_reader
+from wsimil.specs.geometry import Coords, Pixels
 
 _GROUP_TILES = 16
 """Focus is judged after this many tiles, while they are in the processor's cache."""

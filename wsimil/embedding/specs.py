@@ -7,10 +7,11 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from wsimil.base.errors import InputError
+from wsimil.base.user_code import is_reference, require_trust
 from wsimil.embedding.presets import find_preset, trained_tiling
-from wsimil.errors import InputError
-from wsimil.files import digest, write_text
-from wsimil.recipe import EncoderSpec, Recipe, TrustedEncoder, describe_tiling
+from wsimil.files.records import digest
+from wsimil.files.writing import write_text
 from wsimil.settings import (
     DEFAULT_ENCODER,
     Encoding,
@@ -20,8 +21,8 @@ from wsimil.settings import (
     Trust,
     Weights,
 )
+from wsimil.specs.recipe import EncoderSpec, Recipe, TrustedEncoder, describe_tiling
 from wsimil.store.store import Store
-from wsimil.user_code import is_reference, require_trust
 
 log = logging.getLogger(__name__)
 

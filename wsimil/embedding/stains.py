@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from wsimil.arrays import Floats
+from wsimil.base.arrays import Floats
 
 ColourMap = Callable[[Floats], Floats]
 """From RGB values between 0 and 255, (..., 3), to others."""

@@ -12,9 +12,9 @@ from wsimil.embedding.engines import Loaded
 from wsimil.embedding.pixel_sample import PixelSample
 from wsimil.embedding.reading import ReadPlan, Span, tiles_in
 from wsimil.embedding.timing import Clock
-from wsimil.geometry import Coords
 from wsimil.slides.reader_pool import ReaderPool
 from wsimil.slides.reader_process import ReaderProcess, SlideFile
+from wsimil.specs.geometry import Coords
 
 _PIECE_BYTES = 2**25
 _SPAN_PIECES = 16

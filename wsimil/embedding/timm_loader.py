@@ -11,6 +11,7 @@ from timm.layers import SwiGLUPacked
 from timm.models._features import FeatureGetterNet
 from torch import Tensor
 
+from wsimil.base.errors import InputError, suggestion
 from wsimil.embedding.checkpoints import load_file
 from wsimil.embedding.hub import create_from_cache_first
 from wsimil.embedding.network import Network, cannot_load
@@ -23,7 +24,6 @@ from wsimil.embedding.weights import (
     refuse_mismatch,
     weights_digest,
 )
-from wsimil.errors import InputError, suggestion
 
 _LAYERS = {"SwiGLUPacked": SwiGLUPacked, "SiLU": torch.nn.SiLU}
 

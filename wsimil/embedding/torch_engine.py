@@ -17,14 +17,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from wsimil.base.errors import SlideError
 from wsimil.embedding.colour_table import ColourTable
 from wsimil.embedding.device_encoder import DeviceEncoder
 from wsimil.embedding.encoder import Encoder
 from wsimil.embedding.engine import Engine
 from wsimil.embedding.timing import Clock
-from wsimil.errors import SlideError
-from wsimil.geometry import Pixels
 from wsimil.models.hardware import cpu_has_bf16
+from wsimil.specs.geometry import Pixels
 
 _T = TypeVar("_T")
 _CPU_BATCH = 2

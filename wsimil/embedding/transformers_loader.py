@@ -12,14 +12,14 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from wsimil.base.errors import InputError
+from wsimil.base.extras import import_extra
+from wsimil.base.user_code import require_trust
 from wsimil.embedding.hub import cached_config
 from wsimil.embedding.network import Network, cannot_load
 from wsimil.embedding.pixels import cropped, resized
 from wsimil.embedding.presets import HIBOU, Preset
 from wsimil.embedding.weights import Mismatch, refuse_mismatch, unordered_digest
-from wsimil.errors import InputError
-from wsimil.extras import import_extra
-from wsimil.user_code import require_trust
 
 _UNUSED = ("pooler", "mask_token")
 """Parts that a checkpoint may lack, since they are then not run."""

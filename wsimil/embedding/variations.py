@@ -12,9 +12,9 @@ from wsimil.embedding.colour_table import ColourTable
 from wsimil.embedding.engine import Engine
 from wsimil.embedding.stains import MACENKO_STAINS, WHITE, density
 from wsimil.embedding.timing import Clock
-from wsimil.geometry import Coords, Pixels
 from wsimil.slides.reader import SlideReader
 from wsimil.slides.tiles import tile_reader
+from wsimil.specs.geometry import Coords, Pixels
 from wsimil.store.shifts import FeatureShifts
 
 RECOLOURED_TILES = 16

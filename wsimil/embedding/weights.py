@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_module_registration_hook
 
-from wsimil.errors import InputError, some
+from wsimil.base.errors import InputError, some
 
 _USUAL_CLASSIFIERS = ("fc", "head", "head.fc", "classifier")
 

@@ -5,19 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wsimil.arrays import Texts
+from wsimil.base.arrays import Texts
+from wsimil.base.errors import counted
 from wsimil.cohort.cohort import Cohort
 from wsimil.cohort.sites import site_alone
-from wsimil.errors import counted
 from wsimil.evaluation.bootstrap import estimate
 from wsimil.evaluation.class_details import class_details
 from wsimil.evaluation.survival_details import survival_details
+from wsimil.messages.warning import WarningKind, WarningRecord, warning
 from wsimil.outputs.metrics import Metrics, Performance
 from wsimil.settings import OperatingPoint
 from wsimil.targets.chance import headline, headline_title
 from wsimil.targets.scored import Compared, Figures, Scored
 from wsimil.targets.target import LabelKind, Target
-from wsimil.warning import WarningKind, WarningRecord, warning
 
 _GUARDS = {
     Compared.WITHIN_SITES: "Site predicts the label, so the headline figure compares only cases "

@@ -9,16 +9,16 @@ from itertools import starmap
 import numpy as np
 from scipy.stats import chi2_contingency, kruskal
 
+from wsimil.base.errors import InputError
 from wsimil.cohort.cohort import Cohort, make_cases
 from wsimil.cohort.plan import without_predictions
 from wsimil.cohort.sites import site_predicts_label
-from wsimil.errors import InputError
 from wsimil.evaluation.copies import exact_copies
-from wsimil.recipe import remedy_for, varying_settings
+from wsimil.messages.warning import WarningKind, WarningRecord, warning
 from wsimil.settings import Splitting
+from wsimil.specs.recipe import remedy_for, varying_settings
 from wsimil.store.bag import Bag
 from wsimil.targets.target import Target
-from wsimil.warning import WarningKind, WarningRecord, warning
 
 _SIGNIFICANT = 0.05
 _SHARE_OF_A_CLASS = 0.2

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wsimil.arrays import Floats
+from wsimil.base.arrays import Floats
 from wsimil.cohort.plan import Plan
 from wsimil.cohort.sites import site_alone
 from wsimil.cohort.splits import Fold
 from wsimil.evaluation.bootstrap import estimate
 from wsimil.evaluation.out_of_fold import HeldOut, score_out_of_fold
+from wsimil.messages.warning import WarningKind, WarningRecord, warning
 from wsimil.targets.chance import headline, headline_title
 from wsimil.targets.ridge import FEATURE_PENALTIES, RidgeProblem
 from wsimil.targets.scored import Figures
 from wsimil.targets.target import Target
-from wsimil.warning import WarningKind, WarningRecord, warning
 
 
 def score_baselines(plan: Plan, means: Floats) -> dict[str, Figures]:

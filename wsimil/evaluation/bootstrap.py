@@ -6,7 +6,7 @@ A resample is a row of weights on the cases, so that a thousand are computed at 
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from wsimil.arrays import Floats, Texts
+from wsimil.base.arrays import Floats, Texts
 from wsimil.outputs.metrics import Difference
 from wsimil.targets.scored import Compared, Figures, Interval, Scored
 from wsimil.targets.target import Target

@@ -6,17 +6,17 @@ from itertools import combinations
 
 import numpy as np
 
-from wsimil.arrays import Texts
+from wsimil.base.arrays import Texts
+from wsimil.base.errors import InputError, some
 from wsimil.cohort.sites import site_proof
-from wsimil.errors import InputError, some
 from wsimil.evaluation.bootstrap import estimate, paired_differences
 from wsimil.evaluation.significance import holm
-from wsimil.files import Record
+from wsimil.files.records import Record
+from wsimil.messages.warning import WarningKind, WarningRecord, warning
 from wsimil.outputs.metrics import Difference
 from wsimil.outputs.runs import Run
 from wsimil.targets.scored import Figures, Scored
 from wsimil.targets.target import Target
-from wsimil.warning import WarningKind, WarningRecord, warning
 
 _Key = tuple[str, str]
 

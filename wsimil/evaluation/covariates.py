@@ -4,19 +4,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wsimil.arrays import Floats
+from wsimil.base.arrays import Floats
+from wsimil.base.errors import some
 from wsimil.cohort.clinical import Covariate
 from wsimil.cohort.dealing import deal
 from wsimil.cohort.plan import Plan
 from wsimil.cohort.splits import Fold
-from wsimil.errors import some
 from wsimil.evaluation.baselines import predict_linearly
 from wsimil.evaluation.bootstrap import estimate, paired_differences
 from wsimil.evaluation.out_of_fold import HeldOut, score_out_of_fold
+from wsimil.messages.warning import WarningKind, WarningRecord, warning
 from wsimil.outputs.metrics import CovariateComparison
 from wsimil.targets.ridge import RidgeProblem
 from wsimil.targets.scored import Scored
-from wsimil.warning import WarningKind, WarningRecord, warning
 
 _PENALTIES = (100.0, 10.0, 1.0)
 

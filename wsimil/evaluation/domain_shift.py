@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from wsimil.messages.warning import WarningKind, WarningRecord, warning
 from wsimil.outputs.distribution import LIMIT, Deviations, deviation_size
-from wsimil.warning import WarningKind, WarningRecord, warning
 
 _COHORT_LIMIT = LIMIT / 2
 _LEAST_COHORT = 5

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from wsimil.arrays import Floats
+from wsimil.base.arrays import Floats
 from wsimil.cohort.plan import Plan
 from wsimil.cohort.sites import site_proof
 from wsimil.targets.scored import Scored, ScoredSlide

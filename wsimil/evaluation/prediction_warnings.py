@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from wsimil.errors import counted, some
+from wsimil.base.errors import counted, some
 from wsimil.evaluation.domain_shift import slide_warnings
+from wsimil.messages.warning import WarningKind, WarningRecord, warning
 from wsimil.outputs.distribution import Deviations
 from wsimil.outputs.model import ModelManifest
 from wsimil.outputs.results import Prediction, SlideResult
 from wsimil.store.bag import Bag
-from wsimil.warning import WarningKind, WarningRecord, warning
 
 _COUNTED_KINDS = {
     WarningKind.OUT_OF_DISTRIBUTION: "Out of distribution, so their predictions are less reliable",

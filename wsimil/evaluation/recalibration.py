@@ -4,15 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from wsimil.base.errors import InputError
 from wsimil.cohort.dealing import deal
-from wsimil.errors import InputError
+from wsimil.messages.warning import WarningKind, WarningRecord, warning
 from wsimil.settings import OperatingPoint
 from wsimil.targets.class_figures import predicted
 from wsimil.targets.objective import Calibration
 from wsimil.targets.operating_point import thresholds_at
 from wsimil.targets.scored import Figures, Scored
 from wsimil.targets.target import LabelKind, Target
-from wsimil.warning import WarningKind, WarningRecord, warning
 
 LEAST_PATIENTS = 4
 """Of each class."""

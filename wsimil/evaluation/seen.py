@@ -7,9 +7,9 @@ from wsimil.cohort.barcodes import barcode_site
 from wsimil.cohort.groups import joined, links_by_name, sharing
 from wsimil.cohort.spelling import id_parts
 from wsimil.evaluation.copies import near_copies
+from wsimil.messages.warning import WarningKind, warning
 from wsimil.outputs.model import ModelManifest, TrainingSlide
 from wsimil.outputs.results import Prediction, SlideResult
-from wsimil.warning import WarningKind, warning
 
 _TRAINED = "/"
 """Marks a training slide among the predicted ones, whose ids hold no slash."""

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import stdtr
 from scipy.stats import rankdata
 
-from wsimil.arrays import Floats
+from wsimil.base.arrays import Floats
 from wsimil.targets.class_figures import comparable_probabilities, evaluated_classes
 from wsimil.targets.regression_figures import comparable_values
 from wsimil.targets.scored import Compared, Labels, Scored

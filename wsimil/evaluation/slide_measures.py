@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy.linalg import eigh
 
-from wsimil.arrays import Floats
+from wsimil.base.arrays import Floats
 from wsimil.outputs.distribution import (
     LIMIT,
     SlideMeasures,

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
+from wsimil.base.errors import counted
 from wsimil.cohort.plan import Plan
-from wsimil.errors import counted
 from wsimil.evaluation.bag_audit import audit_bags
 from wsimil.evaluation.covariates import missing_covariates
-from wsimil.recipe import mixing_warnings
+from wsimil.messages.warning import WarningKind, WarningRecord, warning
+from wsimil.specs.recipe import mixing_warnings
 from wsimil.store.bag_set import BagSet
-from wsimil.warning import WarningKind, WarningRecord, warning
 
 
 def training_warnings(plan: Plan, features: BagSet, sample: int | None) -> list[WarningRecord]:

@@ -9,8 +9,8 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from wsimil import limits
-from wsimil.errors import SlideError
+from wsimil.base import limits
+from wsimil.base.errors import SlideError
 
 _VALUES_AT_ONCE = 2**23
 _MOST_POSITIONS = 4

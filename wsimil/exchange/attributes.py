@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from wsimil import limits
+from wsimil.base import limits
 from wsimil.settings import Tiling
 
 STAMP_1_TILE_PX = 224

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from wsimil.errors import SlideError
+from wsimil.base.errors import SlideError
 from wsimil.exchange.find import FeatureFile
 from wsimil.exchange.origin import file_version, is_source, is_unchanged
 from wsimil.exchange.placing import SlideHints, place_tiles
 from wsimil.exchange.reading import SlideFeatures, open_features
-from wsimil.geometry import Coords
-from wsimil.recipe import EncoderSpec
+from wsimil.specs.geometry import Coords
+from wsimil.specs.recipe import EncoderSpec
 from wsimil.store.records import FeatureRecord, SlideRecord
 from wsimil.store.store import Store
 

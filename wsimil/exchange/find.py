@@ -5,8 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from wsimil.errors import InputError, counted, some
-from wsimil.files import name_problem
+from wsimil.base.errors import InputError, counted, some
+from wsimil.files.writing import name_problem
 from wsimil.slides import source
 from wsimil.slides.find import walk
 from wsimil.slides.formats import SUFFIXES

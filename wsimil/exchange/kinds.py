@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from wsimil.base.errors import InputError, SlideError
 from wsimil.cluster.progress import tracked
-from wsimil.errors import InputError, SlideError
 from wsimil.exchange.attributes import STAMP_1_DEFAULT_UM
 from wsimil.exchange.find import FeatureFile
 from wsimil.exchange.reading import open_features
-from wsimil.files import name_problem
-from wsimil.recipe import EncoderSpec, describe_tiling
+from wsimil.files.writing import name_problem
 from wsimil.settings import Tiling
+from wsimil.specs.recipe import EncoderSpec, describe_tiling
 from wsimil.store.store import Store
 
 

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
-from wsimil.errors import counted, some
-from wsimil.recipe import EncoderSpec
+from wsimil.base.errors import counted, some
+from wsimil.specs.recipe import EncoderSpec
 from wsimil.store.records import SlideRecord
 from wsimil.store.store import Store
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from wsimil.files import digest
+from wsimil.files.records import digest
 from wsimil.store.records import FeatureRecord, SlideRecord
 
 

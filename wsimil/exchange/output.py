@@ -8,7 +8,7 @@ from typing import Any
 
 import h5py
 
-from wsimil.files import atomic
+from wsimil.files.writing import atomic
 
 
 class _DeferredErrorFile(io.FileIO):

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from wsimil.base.errors import SlideError
 from wsimil.cohort.matching import Matcher
-from wsimil.errors import SlideError
 from wsimil.exchange.attributes import STAMP_1_DEFAULT_UM, STAMP_1_TILE_PX
 from wsimil.exchange.reading import SlideFeatures
-from wsimil.geometry import Coords
 from wsimil.slides.find import Slides, Source, slides_by_id
 from wsimil.slides.source import is_same_content
 from wsimil.slides.staging import open_source
+from wsimil.specs.geometry import Coords
 from wsimil.store.records import SlideRecord
 
 _SIZE_TOLERANCE = 0.01

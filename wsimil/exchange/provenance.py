@@ -1,6 +1,6 @@
 """What an export adds to another tool's file, so that importing it again loses nothing."""
 
-from wsimil.files import Record
+from wsimil.files.records import Record
 from wsimil.settings import Tiling
 from wsimil.store.records import FeatureRecord, SlideRecord
 

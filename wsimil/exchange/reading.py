@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from wsimil.errors import SlideError, some
+from wsimil.base.errors import SlideError, some
 from wsimil.exchange.arrays import FeatureRows, count_coords, dataset, load_tensor, read_coords
 from wsimil.exchange.attributes import TileGeometry, pixel_geometry, read_attributes, stamp_geometry
 from wsimil.exchange.find import FeatureFile

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from wsimil.errors import InputError, SlideError, some, suggestion
+from wsimil.base.errors import InputError, SlideError, some, suggestion
 from wsimil.exchange.output import SlideFiles
 from wsimil.exchange.provenance import Provenance
-from wsimil.files import digest
+from wsimil.files.records import digest
 from wsimil.settings import Tiling
 from wsimil.store.bag import Bag
 

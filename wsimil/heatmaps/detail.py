@@ -10,10 +10,10 @@ import numpy as np
 import shapely
 from scipy.spatial import KDTree
 
-from wsimil.arrays import Floats
-from wsimil.geometry import Coords
+from wsimil.base.arrays import Floats
 from wsimil.outputs.regions import Region
 from wsimil.outputs.tiles import PlacedTiles
+from wsimil.specs.geometry import Coords
 
 
 def border_rows(tiles: PlacedTiles, regions: Sequence[Region]) -> list[int]:

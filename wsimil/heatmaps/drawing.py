@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from wsimil.base.errors import InputError, suggestion
 from wsimil.cohort.cohort import name_of
-from wsimil.errors import InputError, suggestion
-from wsimil.files import write_jpeg
+from wsimil.files.ownership import remove
+from wsimil.files.writing import write_jpeg
 from wsimil.heatmaps import overlay, pyramid, qupath, strongest
 from wsimil.heatmaps.maps import Map
 from wsimil.heatmaps.regions import find_regions
@@ -14,7 +15,6 @@ from wsimil.outputs.drawings import MAP_FILES, DrawingRecord, asap_files
 from wsimil.outputs.regions import REGION_COLUMNS, region_feature, region_row, write_features
 from wsimil.outputs.results import SlideResult
 from wsimil.outputs.tiles import read_placed_tiles
-from wsimil.ownership import remove
 from wsimil.settings import Drawing
 from wsimil.slides.picture import read_picture
 from wsimil.slides.reader import SlideReader

@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from shapely.geometry.base import BaseGeometry
 from sklearn.metrics import roc_auc_score
 
-from wsimil.arrays import Floats
+from wsimil.base.arrays import Floats
 from wsimil.heatmaps.raster import touching_groups
 from wsimil.heatmaps.regions import refined_outline
 from wsimil.outputs.map_evaluation import Froc

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from wsimil.errors import SlideError
-from wsimil.files import possible_locations
+from wsimil.base.errors import SlideError
+from wsimil.files.records import possible_locations
 from wsimil.outputs.results import SlideResult
 from wsimil.slides.access import Tick
 from wsimil.slides.find import Source, source_at, source_of

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from wsimil.arrays import Floats
-from wsimil.errors import SlideError
-from wsimil.geometry import Frame, Pixels
+from wsimil.base.arrays import Floats
+from wsimil.base.errors import SlideError
 from wsimil.heatmaps.raster import paint
 from wsimil.outputs.detail import Detail
 from wsimil.outputs.tiles import PlacedTiles
+from wsimil.specs.geometry import Frame, Pixels
 
 MEANINGS = {
     "score": "How much this tile, seen alone, looks like {name} to the model: from 0 to 1, on one "

@@ -11,13 +11,13 @@ import numpy as np
 import shapely
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
-from wsimil.files import atomic
-from wsimil.geometry import Box, Frame, Pixels
+from wsimil.files.writing import atomic
 from wsimil.heatmaps.maps import Map
 from wsimil.heatmaps.raster import smoothed
 from wsimil.outputs.regions import Region
 from wsimil.outputs.tiles import PlacedTiles
 from wsimil.settings import Drawing
+from wsimil.specs.geometry import Box, Frame, Pixels
 
 _LONGEST_PX = 2000
 _NARROWEST_PX = 1100

@@ -12,12 +12,12 @@ import shapely
 import tifffile
 from numpy.typing import NDArray
 
-from wsimil.files import atomic
-from wsimil.geometry import Frame
+from wsimil.files.writing import atomic
 from wsimil.heatmaps.maps import Map
 from wsimil.heatmaps.raster import smoothed
 from wsimil.outputs.regions import Region
 from wsimil.outputs.tiles import PlacedTiles
+from wsimil.specs.geometry import Frame
 
 _TILE_PX = 256
 _LONGEST_PX = 4096

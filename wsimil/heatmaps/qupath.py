@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from wsimil.files import atomic
+from wsimil.files.writing import atomic
 from wsimil.heatmaps.maps import Map
 from wsimil.outputs.tiles import PlacedTiles
 

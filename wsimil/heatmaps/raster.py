@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 from scipy import ndimage, sparse
 from scipy.spatial import KDTree
 
-from wsimil.arrays import Floats
-from wsimil.geometry import Coords, Frame
+from wsimil.base.arrays import Floats
+from wsimil.specs.geometry import Coords, Frame
 
 _STRIP_ROWS = 256
 

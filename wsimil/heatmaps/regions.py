@@ -4,11 +4,11 @@ import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from wsimil.files import digest
-from wsimil.geometry import Coords
+from wsimil.files.records import digest
 from wsimil.heatmaps.raster import touching_groups
 from wsimil.outputs.regions import Region
 from wsimil.outputs.tiles import PlacedTiles
+from wsimil.specs.geometry import Coords
 
 MOST_REGIONS = 10
 _LEAST_SCORE = 0.5

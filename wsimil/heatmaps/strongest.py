@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from wsimil.arrays import Floats
-from wsimil.geometry import Box, Frame
+from wsimil.base.arrays import Floats
 from wsimil.outputs.drawings import EXAMPLE_PX, Example
 from wsimil.outputs.tiles import PlacedTiles
 from wsimil.slides.picture import read_picture
 from wsimil.slides.reader import SlideReader
+from wsimil.specs.geometry import Box, Frame
 
 _LARGEST_TILE_PX = 1024
 _GAP_PX = 6

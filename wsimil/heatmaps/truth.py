@@ -3,13 +3,12 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from wsimil.cohort.positive_class import order_pair
-from wsimil.errors import InputError, some
+from wsimil.base.errors import InputError, some
+from wsimil.cohort.positive_class import means_no_lesion
 from wsimil.slides.annotations import NO_CLASS, class_names, is_of
 
 _ANY_LESION = {"lesion", "_0", "_1"}
 """What readers call a lesion of a value or a risk, and CAMELYON16's two groups of tumour."""
-_NO_LESION = {"0", "background", "other", "rest"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +44,7 @@ def lesion_classes(drawn: Collection[str], outputs: Sequence[str]) -> tuple[str,
     others = sorted(
         label or NO_CLASS
         for label in drawn
-        if not (_named_output(label, outputs) or _means_no_lesion(label))
+        if not (_named_output(label, outputs) or means_no_lesion(label))
     )
     if not others or not set.intersection(*map(class_names, others)):
         listed = some(sorted(label or NO_CLASS for label in drawn), 20) or "none"
@@ -96,17 +95,12 @@ def known_truths(
     return truths
 
 
-def _means_no_lesion(name: str) -> bool:
-    """Such a name is clearly the negative one, even beside a name that means nothing."""
-    return name.casefold() in _NO_LESION or order_pair([name, "x"]) == ([name, "x"], True)
-
-
 def _with_lesions(outputs: Sequence[str]) -> list[str]:
     """Of two classes, the second is the positive one, whatever it is called."""
     return [
         name
         for index, name in enumerate(outputs)
-        if not _means_no_lesion(name) or (len(outputs), index) == (2, 1)
+        if not means_no_lesion(name) or (len(outputs), index) == (2, 1)
     ]
 
 

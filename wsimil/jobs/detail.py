@@ -9,15 +9,14 @@ from pathlib import Path
 
 import numpy as np
 
-from wsimil.arrays import Floats
+from wsimil.base.arrays import Floats
+from wsimil.base.errors import SlideError
 from wsimil.cluster.runner import collect_tasks
 from wsimil.cluster.task import Task
 from wsimil.embedding.colour_table import FittedColours, fit_colours
 from wsimil.embedding.reading import ReadPlan, plan_reading
 from wsimil.embedding.specs import permitted
 from wsimil.embedding.timing import Clock
-from wsimil.errors import SlideError
-from wsimil.geometry import Coords
 from wsimil.heatmaps.detail import border_rows, cell_scores, shifted_tiles
 from wsimil.heatmaps.locate import open_located
 from wsimil.heatmaps.regions import find_regions
@@ -27,13 +26,14 @@ from wsimil.outputs.detail import Detail
 from wsimil.outputs.model import ModelManifest
 from wsimil.outputs.results import ResultsManifest, SlideResult
 from wsimil.outputs.tiles import read_placed_tiles
-from wsimil.recipe import EncoderSpec
 from wsimil.settings import Compute, Drawing, Inference, Settings, Trust
 from wsimil.slides.access import SlideAccess
 from wsimil.slides.find import Source
 from wsimil.slides.reader import SlideReader
 from wsimil.slides.reader_pool import reader_pool
 from wsimil.slides.reader_process import SlideFile
+from wsimil.specs.geometry import Coords
+from wsimil.specs.recipe import EncoderSpec
 from wsimil.store.bag import Bag
 from wsimil.store.store import Store
 

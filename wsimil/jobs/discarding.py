@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from wsimil.errors import InputError, counted
+from wsimil.base.errors import InputError, counted
 from wsimil.jobs.slide import SlideJob
 
 log = logging.getLogger(__name__)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from wsimil.base.errors import WsimilError
 from wsimil.cluster import allocation
 from wsimil.cluster.connect import connect
 from wsimil.cluster.runner import run_on_each_worker
@@ -16,10 +17,9 @@ from wsimil.cluster.workers import Workers
 from wsimil.diagnostics import machine
 from wsimil.diagnostics.checks import Check, recording_failure
 from wsimil.diagnostics.reading import check_reading
-from wsimil.errors import WsimilError
-from wsimil.recipe import EncoderSpec
 from wsimil.settings import Compute, Inference
 from wsimil.slides.find import Source
+from wsimil.specs.recipe import EncoderSpec
 
 log = logging.getLogger(__name__)
 

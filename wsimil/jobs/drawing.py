@@ -5,19 +5,19 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from wsimil.base.errors import InputError, SlideError
 from wsimil.cluster.runner import collect_tasks
 from wsimil.cluster.task import Task
-from wsimil.errors import InputError, SlideError
+from wsimil.files.ownership import is_own, require_free
 from wsimil.heatmaps.drawing import draw
 from wsimil.heatmaps.locate import open_located
 from wsimil.jobs.detail import detail_jobs, score_details
-from wsimil.logs import report_failure
+from wsimil.messages.logs import report_failure
+from wsimil.messages.warning import WarningKind, warning
 from wsimil.outputs.drawings import drawing_files, is_drawn
 from wsimil.outputs.results import Prediction, ResultsManifest, SlideResult
-from wsimil.ownership import is_own, require_free
 from wsimil.settings import Compute, Drawing, Settings
 from wsimil.slides.find import Source
-from wsimil.warning import WarningKind, warning
 
 log = logging.getLogger(__name__)
 

@@ -7,19 +7,18 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from wsimil.base.errors import counted
 from wsimil.cluster import allocation
 from wsimil.cluster.connect import Work
 from wsimil.cluster.runner import run_tasks
 from wsimil.cluster.task import Failure
 from wsimil.embedding.presets import tiling_warning
 from wsimil.embedding.timing import Clock, explain_time
-from wsimil.errors import counted
+from wsimil.files.ownership import require_free
 from wsimil.jobs.discarding import check_losses
 from wsimil.jobs.slide import SlideJob, SlideReport
-from wsimil.logs import log_warnings, logged, report_failure
-from wsimil.outcome import Outcome
-from wsimil.ownership import require_free
-from wsimil.recipe import READING_RULES, EncoderSpec, TileFilters, mixing_warnings
+from wsimil.messages.logs import log_warnings, logged, report_failure
+from wsimil.messages.outcome import Outcome
 from wsimil.settings import (
     Annotating,
     Compute,
@@ -33,6 +32,7 @@ from wsimil.settings import (
 )
 from wsimil.slides.annotations import find_annotations, report_annotations
 from wsimil.slides.find import Source
+from wsimil.specs.recipe import READING_RULES, EncoderSpec, TileFilters, mixing_warnings
 from wsimil.store.bag_set import BagSet
 from wsimil.store.status import slide_row
 from wsimil.store.store import Store

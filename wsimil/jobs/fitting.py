@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from wsimil.arrays import Floats
+from wsimil.base.arrays import Floats
 from wsimil.cluster.task import Task
 from wsimil.cohort.cohort import labels_of
-from wsimil.files import write_json
+from wsimil.files.writing import write_json
 from wsimil.models import Member, Network
 from wsimil.outputs.members import save_member
-from wsimil.outputs.training_recipe import TrainingRecipe, WitnessStart
+from wsimil.specs.training_recipe import TrainingRecipe, WitnessStart
 from wsimil.store.moments import Moments
 from wsimil.store.tensors import load_stored, stored_chunks
 from wsimil.targets.objective import Objective

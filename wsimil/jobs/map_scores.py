@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from wsimil.base.errors import InputError, SlideError, counted, some
 from wsimil.cluster.task import Task
-from wsimil.errors import InputError, SlideError, counted, some
 from wsimil.evaluation.faithfulness import Faithfulness, faithfulness
 from wsimil.heatmaps.lesions import Match, match
 from wsimil.heatmaps.truth import Truth, is_point, known_truths, lesion_classes
 from wsimil.jobs.prediction import PredictJob
-from wsimil.logs import report_failure
+from wsimil.messages.logs import report_failure
 from wsimil.outputs.members import cached_ensemble
 from wsimil.outputs.model import ModelManifest
 from wsimil.outputs.results import ResultsManifest, SlideResult

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from wsimil.base.errors import SlideError
 from wsimil.cluster.runner import run_tasks
 from wsimil.cluster.task import Failure, Task
-from wsimil.errors import SlideError
-from wsimil.files import write_jpeg
-from wsimil.ownership import claim, remove
+from wsimil.files.ownership import claim, remove
+from wsimil.files.writing import write_jpeg
 from wsimil.settings import Compute, Settings, Tiling, Tissue
 from wsimil.slides.find import Source
 from wsimil.slides.staging import open_source

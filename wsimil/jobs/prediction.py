@@ -4,16 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from wsimil.base.errors import SlideError
 from wsimil.cluster.runner import collect_tasks
 from wsimil.cluster.task import Task
-from wsimil.errors import SlideError
+from wsimil.files.ownership import require_free
 from wsimil.outputs import keys
 from wsimil.outputs.distribution import SlideMeasures
 from wsimil.outputs.drawings import remove_result, result_files
 from wsimil.outputs.model import cached_manifest
 from wsimil.outputs.results import SlideResult
 from wsimil.outputs.tiles import Tiles
-from wsimil.ownership import require_free
 from wsimil.settings import Compute
 from wsimil.slides.urls import as_url
 from wsimil.store.bag import Bag

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from wsimil.files.ownership import remove
 from wsimil.jobs.fitting import (
     FitNetwork,
     FitRidge,
@@ -21,7 +22,6 @@ from wsimil.jobs.fitting import (
     TrainingJob,
     read_history,
 )
-from wsimil.ownership import remove
 from wsimil.store.moments import Moments
 from wsimil.training.cases import batches
 from wsimil.training.cross_validation import CrossValidation

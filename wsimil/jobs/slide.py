@@ -6,19 +6,19 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
 
+from wsimil.base.errors import SlideError
 from wsimil.cluster.task import Task
 from wsimil.embedding.colour_table import FittedColours, fit_colours
 from wsimil.embedding.reading import ReadPlan, plan_reading
 from wsimil.embedding.timing import Clock
-from wsimil.errors import SlideError
-from wsimil.geometry import coarsest_level
-from wsimil.recipe import PIXEL_RULES, EncoderSpec, TileFilters
 from wsimil.settings import Inference
 from wsimil.slides.access import LocalSlide, SlideAccess
 from wsimil.slides.formats import open_slide
 from wsimil.slides.reader_pool import reader_pool
 from wsimil.slides.reader_process import SlideFile
 from wsimil.slides.staging import staged
+from wsimil.specs.geometry import coarsest_level
+from wsimil.specs.recipe import PIXEL_RULES, EncoderSpec, TileFilters
 from wsimil.store.bag import pixel_rules, stored_filters
 from wsimil.store.records import SlideRecord
 from wsimil.store.work_log import BusyError

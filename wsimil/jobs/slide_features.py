@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
+from wsimil.base.errors import SlideError
 from wsimil.cluster.task import Task
 from wsimil.embedding.engines import Loaded
 from wsimil.embedding.stream import FeatureStream, SlideTiles
 from wsimil.embedding.timing import Clock
-from wsimil.errors import SlideError
-from wsimil.recipe import PIXEL_RULES, EncoderSpec
 from wsimil.slides.reader_pool import reader_pool
+from wsimil.specs.recipe import PIXEL_RULES, EncoderSpec
 from wsimil.store.records import FeatureRecord
 from wsimil.store.store import Store
 

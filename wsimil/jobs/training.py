@@ -9,13 +9,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from wsimil.arrays import Floats
+from wsimil.base.arrays import Floats
+from wsimil.base.errors import SlideError, WsimilError
 from wsimil.cluster.progress import Progress, watcher
 from wsimil.cluster.runner import collect_tasks
 from wsimil.cluster.task import Task
-from wsimil.errors import SlideError, WsimilError
 from wsimil.evaluation.slide_measures import fit_slide_measures
-from wsimil.files import digest
+from wsimil.files.records import digest
 from wsimil.jobs.fitting import TrainingJob
 from wsimil.jobs.schedule import Schedule
 from wsimil.outputs.distribution import SlideMeasures

@@ -7,20 +7,20 @@ from pathlib import Path
 
 import numpy as np
 
+from wsimil.base.errors import SlideError
 from wsimil.cluster.runner import run_tasks
 from wsimil.cluster.task import Failure, Task
 from wsimil.embedding.colour_table import fit_colours
 from wsimil.embedding.reading import plan_reading
-from wsimil.errors import SlideError
-from wsimil.files import digest, possible_locations
+from wsimil.files.records import digest, possible_locations
 from wsimil.outputs import keys
-from wsimil.recipe import EncoderSpec
 from wsimil.settings import Compute, Inference
 from wsimil.slides.find import Source, source_at, source_of
 from wsimil.slides.reader import SlideReader
 from wsimil.slides.source import is_same_content
 from wsimil.slides.staging import open_source
 from wsimil.slides.urls import as_url
+from wsimil.specs.recipe import EncoderSpec
 from wsimil.store.bag import Bag
 from wsimil.store.bag_set import BagSet
 from wsimil.store.shifts import FeatureShifts

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from wsimil.errors import SlideError
+from wsimil.base.errors import SlideError
 
 
 @dataclass(frozen=True, kw_only=True)

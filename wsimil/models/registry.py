@@ -5,14 +5,14 @@ from typing import Any
 
 from torch import nn
 
-from wsimil.errors import InputError
+from wsimil.base.errors import InputError
+from wsimil.base.user_code import import_reference, is_reference
 from wsimil.models import NETWORKS
 from wsimil.models.bag_model import BagModel
 from wsimil.models.clam import ClamSB
 from wsimil.models.mean_linear import MeanLinear
 from wsimil.models.opaque import UserModule
 from wsimil.models.transmil import TransMIL
-from wsimil.user_code import import_reference, is_reference
 
 MODELS: dict[str, Callable[..., BagModel]] = {
     **NETWORKS,

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar, Self
 
-from wsimil.errors import InputError, some
-from wsimil.files import Manifest, name_problem
-from wsimil.ownership import require_no_other_output, require_subfolders
+from wsimil.base.errors import InputError, some
+from wsimil.files.ownership import require_no_other_output, require_subfolders
+from wsimil.files.records import Manifest
+from wsimil.files.writing import name_problem
 
 _OWN_NAMES = ("logs", "store", "model", "results", "members")
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from wsimil.files import atomic
+from wsimil.files.writing import atomic
 
 
 def checksum(tensors: Mapping[str, NDArray[Any]], notes: Mapping[str, Any]) -> str:

@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file
 
-from wsimil.files import atomic, digest
+from wsimil.base.user_code import is_reference
+from wsimil.files.records import digest
+from wsimil.files.writing import atomic
 from wsimil.outputs.checksums import write_checked
 from wsimil.outputs.distribution import SlideMeasures
 from wsimil.outputs.model import MemberRecord, ModelManifest, TrainingSlide
-from wsimil.recipe import EncoderSpec
+from wsimil.specs.recipe import EncoderSpec
 from wsimil.targets.objective import Calibration
-from wsimil.user_code import is_reference
 
 
 def recalibrated(

@@ -6,11 +6,12 @@ from typing import Self
 
 import numpy as np
 
-from wsimil.files import Record, write_text
-from wsimil.geometry import Coords
+from wsimil.files.records import Record
+from wsimil.files.writing import write_text
 from wsimil.outputs import keys
 from wsimil.outputs.results import SlideResult
 from wsimil.settings import Drawing
+from wsimil.specs.geometry import Coords
 
 DETAIL_FILE = "detail.json"
 

@@ -12,8 +12,8 @@ from typing import ClassVar, Self
 import numpy as np
 from safetensors.numpy import load_file
 
-from wsimil.arrays import Floats
-from wsimil.files import Record
+from wsimil.base.arrays import Floats
+from wsimil.files.records import Record
 from wsimil.outputs.checksums import write_checked
 from wsimil.store.bag import Bag
 from wsimil.store.moments import Moments

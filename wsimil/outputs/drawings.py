@@ -4,13 +4,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from wsimil.errors import InputError
-from wsimil.files import Record, atomic, write_json
+from wsimil.base.errors import InputError
+from wsimil.files.ownership import is_own, remove, require_free
+from wsimil.files.records import Record
+from wsimil.files.writing import atomic, write_json
 from wsimil.outputs import keys
 from wsimil.outputs.detail import DETAIL_FILE
 from wsimil.outputs.regions import Region
 from wsimil.outputs.results import SlideResult
-from wsimil.ownership import is_own, remove, require_free
 from wsimil.settings import Drawing
 
 MAP_FILES = ("tiles.geojson", "regions.geojson", "regions.csv", "heatmap.tif")

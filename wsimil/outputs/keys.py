@@ -4,19 +4,19 @@ A key lists its inputs by name. A new setting joins a key only when it is not at
 that adding one redoes nothing. Raise a version when the same inputs would give another result.
 
 Stored bags have no key of this kind, since they can take days to compute and are redone only on
-request. They record the versions of their rules instead: see `wsimil.recipe`.
+request. They record the versions of their rules instead: see `wsimil.specs.recipe`.
 """
 
 from collections.abc import Collection, Iterable, Mapping
 
 from wsimil.cohort.plan import Plan
-from wsimil.files import digest
-from wsimil.outputs.training_recipe import TrainingRecipe
-from wsimil.recipe import Recipe
+from wsimil.files.records import digest
+from wsimil.messages.warning import WarningRecord
 from wsimil.settings import Drawing, OperatingPoint
+from wsimil.specs.recipe import Recipe
+from wsimil.specs.training_recipe import TrainingRecipe
 from wsimil.store.bag import Bag
 from wsimil.store.records import SlideRecord
-from wsimil.warning import WarningRecord
 
 TRAINING_VERSION = 6
 REPORT_VERSION = 2

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any, Self
 
-from wsimil.errors import InputError
-from wsimil.files import Record
+from wsimil.base.errors import InputError
+from wsimil.files.records import Record
 
 
 class Froc(Record):

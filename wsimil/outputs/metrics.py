@@ -4,12 +4,13 @@ import json
 from pathlib import Path
 from typing import Any, Self
 
-from wsimil.errors import InputError
-from wsimil.files import Record, write_json
+from wsimil.base.errors import InputError
+from wsimil.files.records import Record
+from wsimil.files.writing import write_json
+from wsimil.messages.warning import WarningRecord
 from wsimil.outputs import upgrades
 from wsimil.settings import TaskName
 from wsimil.targets.scored import Compared, Figures, Interval
-from wsimil.warning import WarningRecord
 
 
 class Mistake(Record):

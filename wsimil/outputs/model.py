@@ -7,17 +7,17 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from wsimil.errors import InputError
-from wsimil.files import Manifest, Record
+from wsimil.base.errors import InputError
+from wsimil.base.user_code import is_reference, require_trust
+from wsimil.files.records import Manifest, Record
 from wsimil.outputs import upgrades
 from wsimil.outputs.checksums import verified_notes
 from wsimil.outputs.distribution import Signature, SlideMeasures, TrainingDistribution
-from wsimil.outputs.training_recipe import TrainingRecipe
-from wsimil.recipe import EncoderSpec, Recipe, TileFilters
 from wsimil.settings import OperatingPoint, TaskName, Tiling
+from wsimil.specs.recipe import EncoderSpec, Recipe, TileFilters
+from wsimil.specs.training_recipe import TrainingRecipe
 from wsimil.targets.kinds import target_for
 from wsimil.targets.target import Target, no_call
-from wsimil.user_code import is_reference, require_trust
 
 
 class MemberRecord(Record):

@@ -5,11 +5,11 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
+from wsimil.base.errors import InputError, some
 from wsimil.cohort.plan import Plan
-from wsimil.errors import InputError, some
-from wsimil.files import atomic
+from wsimil.files.ownership import is_own, own_files, remove, require_free
+from wsimil.files.writing import atomic
 from wsimil.outputs.model import ModelManifest
-from wsimil.ownership import is_own, own_files, remove, require_free
 from wsimil.tables import plain
 
 log = logging.getLogger(__name__)

@@ -9,8 +9,9 @@ import shapely
 from shapely import affinity
 from shapely.geometry.base import BaseGeometry
 
-from wsimil.files import Record, write_text
-from wsimil.geometry import Box
+from wsimil.files.records import Record
+from wsimil.files.writing import write_text
+from wsimil.specs.geometry import Box
 
 REGION_COLUMNS = (
     "rank",

@@ -5,21 +5,22 @@ from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar, Literal
 
+from wsimil.base.errors import InputError, SlideError, some
 from wsimil.cohort.sites import site_proof
-from wsimil.errors import InputError, SlideError, some
-from wsimil.files import Manifest, Record, possible_locations, write_json
-from wsimil.geometry import Plane
+from wsimil.files.records import Manifest, Record, possible_locations
+from wsimil.files.writing import write_json
+from wsimil.messages.warning import WarningKind, WarningRecord
 from wsimil.outputs import upgrades
 from wsimil.outputs.biomarkers import BiomarkerManifest
 from wsimil.outputs.distribution import Signature
 from wsimil.outputs.model import ModelManifest
 from wsimil.settings import Drawing, OperatingPoint, TaskName
+from wsimil.specs.geometry import Plane
 from wsimil.store.records import StoreManifest
 from wsimil.targets.classes import Classes
 from wsimil.targets.kinds import target_for
 from wsimil.targets.scored import Scored, ScoredSlide
 from wsimil.targets.target import Target, no_call
-from wsimil.warning import WarningKind, WarningRecord
 
 RESERVED_IDS = (
     *("results.json", "predictions.csv", "patients.csv", "metrics.json", "report.html"),

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from wsimil.base.errors import InputError
 from wsimil.cohort.sites import site_proof
-from wsimil.errors import InputError
 from wsimil.outputs.metrics import read_metrics
 from wsimil.outputs.model import ModelManifest
 from wsimil.outputs.results import ResultsManifest

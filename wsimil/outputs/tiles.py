@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from wsimil.arrays import Floats
-from wsimil.errors import SlideError
-from wsimil.files import atomic
-from wsimil.geometry import Coords, Plane
+from wsimil.base.arrays import Floats
+from wsimil.base.errors import SlideError
+from wsimil.files.writing import atomic
 from wsimil.outputs.detail import Detail
 from wsimil.outputs.results import SlideResult
 from wsimil.settings import Drawing
+from wsimil.specs.geometry import Coords, Plane
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@
 
 from typing import Any
 
-from wsimil.warning import WarningKind
+from wsimil.messages.warning import WarningKind
 
 Stored = dict[str, Any]
 

@@ -16,9 +16,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
-from wsimil.errors import InputError
-from wsimil.files import write_text
-from wsimil.ownership import own_files, remove, require_free
+from wsimil.base.errors import InputError
+from wsimil.files.ownership import own_files, remove, require_free
+from wsimil.files.writing import write_text
 from wsimil.tables import write_csv
 
 log = logging.getLogger(__name__)

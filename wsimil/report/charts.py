@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from wsimil.arrays import Floats
+from wsimil.base.arrays import Floats
 from wsimil.outputs.map_evaluation import FaithfulnessScores
 from wsimil.report.chart import UNIT, Chart, plot
 from wsimil.training.cross_validation import LearningCurve

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from wsimil.evaluation.comparison import Comparison, Pair, SharedCases
-from wsimil.files import write_json
-from wsimil.logs import log_warnings
-from wsimil.outcome import Outcome
+from wsimil.files.writing import write_json
+from wsimil.messages.logs import log_warnings
+from wsimil.messages.outcome import Outcome
 from wsimil.report import endpoint_charts
 from wsimil.report.chart import save_charts
 from wsimil.report.pages import write_page

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from PIL import Image
 
+from wsimil.files.ownership import is_own
 from wsimil.outputs.drawings import EXAMPLE_PX, DrawingRecord, Example
 from wsimil.outputs.results import Prediction
-from wsimil.ownership import is_own
 from wsimil.report.pictures import is_reduced, thumbnail, within
 
 # As base64, and with the page's text, these stay under 20 MB.

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from wsimil.errors import some
+from wsimil.base.errors import some
 from wsimil.outputs.model import ModelManifest
-from wsimil.outputs.training_recipe import TrainingRecipe
-from wsimil.recipe import describe_tiling
+from wsimil.specs.recipe import describe_tiling
+from wsimil.specs.training_recipe import TrainingRecipe
 from wsimil.targets.target import LabelKind
 from wsimil.training.cross_validation import CrossValidation, TrainedFold
 from wsimil.training.sampling import sample_size

@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from wsimil.files import write_text
+from wsimil.files.writing import write_text
 from wsimil.outputs.metrics import Metrics
 from wsimil.outputs.model import ModelManifest
-from wsimil.recipe import describe_tiling
+from wsimil.specs.recipe import describe_tiling
 from wsimil.targets.target import LabelKind
 
 FILE = "MODEL_CARD.md"

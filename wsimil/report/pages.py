@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from wsimil.files import write_text
+from wsimil.files.writing import write_text
 from wsimil.heatmaps.maps import MEANINGS, gradient, subject
 from wsimil.outputs.map_evaluation import MapEvaluation
 from wsimil.outputs.metrics import Metrics

@@ -4,10 +4,10 @@ import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from wsimil.errors import counted
-from wsimil.files import write_json
-from wsimil.logs import report_failure
-from wsimil.outcome import Outcome
+from wsimil.base.errors import counted
+from wsimil.files.writing import write_json
+from wsimil.messages.logs import report_failure
+from wsimil.messages.outcome import Outcome
 from wsimil.outputs.results import SlideResult
 from wsimil.report.pages import write_page
 from wsimil.review.export import write_outlines

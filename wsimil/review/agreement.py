@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from wsimil.arrays import Floats
-from wsimil.files import Record
+from wsimil.base.arrays import Floats
+from wsimil.files.records import Record
 from wsimil.targets.scored import Interval
 
 _DRAWS = 4000

@@ -8,7 +8,7 @@ from pathlib import Path
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from wsimil.errors import InputError, SlideError, counted
+from wsimil.base.errors import InputError, SlideError, counted
 from wsimil.outputs.results import ResultsManifest, SlideResult
 from wsimil.review.export import exported_scan
 from wsimil.review.following import follow_scans

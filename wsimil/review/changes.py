@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, Field
 
-from wsimil import limits
-from wsimil.files import Record
+from wsimil.base import limits
+from wsimil.files.records import Record
 from wsimil.outputs.regions import Region
 from wsimil.review.readings import (
     NEVER,

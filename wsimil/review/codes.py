@@ -3,8 +3,9 @@
 import csv
 from pathlib import Path
 
-from wsimil.errors import InputError
-from wsimil.files import atomic, digest
+from wsimil.base.errors import InputError
+from wsimil.files.records import digest
+from wsimil.files.writing import atomic
 from wsimil.outputs.results import ResultsManifest
 from wsimil.review.stored import REVIEW_FOLDER
 from wsimil.tables import as_text

@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from wsimil.errors import InputError, counted
-from wsimil.files import write_text
+from wsimil.base.errors import InputError, counted
+from wsimil.files.ownership import remove, require_free
+from wsimil.files.writing import write_text
 from wsimil.outputs.results import SlideResult
-from wsimil.ownership import remove, require_free
 from wsimil.review.names import reader_key
 from wsimil.review.outlines import Outline, agreed
 from wsimil.review.question import Question

@@ -4,9 +4,9 @@ import logging
 import os
 from pathlib import Path
 
-from wsimil.errors import InputError, counted
+from wsimil.base.errors import InputError, counted
+from wsimil.files.ownership import remove
 from wsimil.outputs.results import ResultsManifest
-from wsimil.ownership import remove
 from wsimil.review.export import remove_outlines
 from wsimil.review.released import record_released_keys
 from wsimil.review.scans import Scan, Slides

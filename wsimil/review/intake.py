@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from wsimil import limits
-from wsimil.errors import InputError, counted
+from wsimil.base import limits
+from wsimil.base.errors import InputError, counted
 from wsimil.outputs.results import ResultsManifest
 from wsimil.review.names import reader_name
 from wsimil.review.question import Question

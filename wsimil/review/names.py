@@ -4,9 +4,9 @@ import unicodedata
 from collections.abc import Iterable
 from itertools import combinations
 
-from wsimil import limits
-from wsimil.errors import InputError
-from wsimil.files import digest
+from wsimil.base import limits
+from wsimil.base.errors import InputError
+from wsimil.files.records import digest
 
 
 def reader_name(typed: str | None) -> str:

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from wsimil.cohort.positive_class import order_pair
-from wsimil.errors import InputError, some
-from wsimil.files import Record
+from wsimil.base.errors import InputError, some
+from wsimil.cohort.positive_class import means_no_lesion
+from wsimil.files.records import Record
 from wsimil.outputs.model import ModelManifest
 from wsimil.outputs.results import Prediction, ResultsManifest
 from wsimil.review.readings import ARTEFACT, UNDECIDED, Reading
@@ -20,7 +20,6 @@ from wsimil.targets.target import LabelKind
 IMPLAUSIBLE = "implausible"
 _OPINIONS = ("plausible", IMPLAUSIBLE)
 """What a reader can say of a predicted value or risk."""
-_NO_LESION = {"0", "background", "other", "rest"}
 
 
 class Topic(Record):
@@ -82,11 +81,7 @@ class Question:
     def without_lesion(self) -> list[str]:
         """The classes that say that there is no lesion. The second of two never does."""
         candidates = self.diagnoses[:1] if len(self.diagnoses) == 2 else self.diagnoses
-        return [
-            name
-            for name in candidates
-            if name.casefold() in _NO_LESION or order_pair([name, "x"]) == ([name, "x"], True)
-        ]
+        return list(filter(means_no_lesion, candidates))
 
     @property
     def drawable(self) -> list[str]:

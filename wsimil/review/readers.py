@@ -9,13 +9,13 @@ from typing import Literal
 
 import shapely
 
-from wsimil.files import Record
-from wsimil.geometry import Box
+from wsimil.files.records import Record
 from wsimil.outputs.results import Prediction
 from wsimil.review.agreement import Agreement, agreement, share
 from wsimil.review.outlines import Outline, disputes_of
 from wsimil.review.question import IMPLAUSIBLE, Question
 from wsimil.review.readings import Reading
+from wsimil.specs.geometry import Box
 from wsimil.targets.scored import Interval
 
 UNNAMED = "(unnamed)"

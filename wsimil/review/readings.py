@@ -13,8 +13,8 @@ import shapely
 from pydantic import AfterValidator, Field, model_validator
 from shapely.geometry.base import BaseGeometry
 
-from wsimil import limits
-from wsimil.files import Record
+from wsimil.base import limits
+from wsimil.files.records import Record
 from wsimil.outputs.regions import Region
 from wsimil.review.scans import Scan
 from wsimil.review.shapes import enclosed, is_tangled

@@ -11,8 +11,9 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from wsimil.errors import WsimilError
-from wsimil.files import digest, write_text
+from wsimil.base.errors import WsimilError
+from wsimil.files.records import digest
+from wsimil.files.writing import write_text
 from wsimil.outputs.results import ResultsManifest, SlideResult
 from wsimil.review.scans import Scan, Slides
 from wsimil.store.bag import Bag

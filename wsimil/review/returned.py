@@ -6,9 +6,9 @@ from typing import Self
 
 from pydantic import Field, ValidationError, model_validator
 
-from wsimil import limits
-from wsimil.errors import InputError
-from wsimil.files import Record, digest
+from wsimil.base import limits
+from wsimil.base.errors import InputError
+from wsimil.files.records import Record, digest
 from wsimil.review.question import Topic
 from wsimil.review.readings import Reading, check_region
 

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Self
 
-from wsimil.files import Record, digest
-from wsimil.geometry import Plane
+from wsimil.files.records import Record, digest
 from wsimil.outputs.results import ResultsManifest, SlideResult
+from wsimil.specs.geometry import Plane
 
 
 class Scan(Record):

@@ -6,7 +6,7 @@ import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from wsimil import limits
+from wsimil.base import limits
 
 Points = Sequence[tuple[float, float]]
 _LEAST_SHARE = 0.05

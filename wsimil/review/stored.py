@@ -10,11 +10,12 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from wsimil.errors import InputError
-from wsimil.files import digest, write_text
-from wsimil.locks import FileLock, file_lock
+from wsimil.base.errors import InputError
+from wsimil.files.locks import FileLock, file_lock
+from wsimil.files.ownership import adopt, is_own, remove
+from wsimil.files.records import digest
+from wsimil.files.writing import write_text
 from wsimil.outputs.results import SlideResult
-from wsimil.ownership import adopt, is_own, remove
 from wsimil.review.names import reader_key
 from wsimil.review.readings import Reading, Verdict
 from wsimil.review.scans import Scan

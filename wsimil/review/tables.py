@@ -8,8 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from wsimil.errors import InputError
-from wsimil.files import atomic
+from wsimil.base.errors import InputError
+from wsimil.files.ownership import remove
+from wsimil.files.writing import atomic
 from wsimil.outputs.regions import (
     REGION_COLUMNS,
     Region,
@@ -18,7 +19,6 @@ from wsimil.outputs.regions import (
     write_features,
 )
 from wsimil.outputs.results import Prediction, SlideResult
-from wsimil.ownership import remove
 from wsimil.review.question import Question
 from wsimil.review.readings import Reading
 from wsimil.review.stored import all_readings, slide_readings

@@ -6,10 +6,10 @@ from contextlib import suppress
 
 import numpy as np
 
-from wsimil.errors import SlideError
-from wsimil.geometry import Pixels
+from wsimil.base.errors import SlideError
 from wsimil.slides.raster import Chunks, Raster
 from wsimil.slides.reader import CorruptPixelsError
+from wsimil.specs.geometry import Pixels
 
 _PRIMARIES = (("red", "r", "ff0000"), ("green", "g", "00ff00"), ("blue", "b", "0000ff"))
 _SAMPLES_A_SIDE, _SAMPLE_PX = 5, 256

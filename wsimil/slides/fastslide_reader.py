@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from wsimil.errors import SlideError
-from wsimil.extras import import_extra
-from wsimil.geometry import Pixels
+from wsimil.base.errors import SlideError
+from wsimil.base.extras import import_extra
 from wsimil.slides.channels import why_not_colour
 from wsimil.slides.raster import Raster
 from wsimil.slides.resolution import StatedResolution
@@ -17,6 +16,7 @@ from wsimil.slides.scene_reader import SceneReader, opening
 from wsimil.slides.scenes import Scene, require_few_images
 from wsimil.slides.source import companion_folder
 from wsimil.slides.tiff import COPY_AGAIN
+from wsimil.specs.geometry import Pixels
 
 _CHUNK_PX = 1024
 _SEGMENT = struct.Struct("<16sqq")

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from wsimil import tables
-from wsimil.errors import InputError, some
-from wsimil.files import name_problem
+from wsimil.base.errors import InputError, some
+from wsimil.files.writing import name_problem
 from wsimil.settings import PLAUSIBLE_MPP, PathLike
 from wsimil.slides.dicom import dicom_slides
 from wsimil.slides.formats import SUFFIXES, warn_of_unsupported

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
-from wsimil import limits
-from wsimil.errors import SlideError, some
+from wsimil.base import limits
+from wsimil.base.errors import SlideError, some
 from wsimil.slides import vms
 from wsimil.slides.fastslide_reader import FastSlideReader
 from wsimil.slides.openslide_reader import OpenSlideReader

@@ -10,14 +10,14 @@ import numpy as np
 import openslide
 from PIL import Image
 
-from wsimil.errors import SlideError
-from wsimil.geometry import Box, Pixels, Plane
+from wsimil.base.errors import SlideError
 from wsimil.slides import vms
 from wsimil.slides.channels import not_colour
 from wsimil.slides.reader import Colour, CorruptPixelsError, Level, SlideReader
 from wsimil.slides.resolution import StatedResolution
 from wsimil.slides.stored_tiles import StoredTiles
 from wsimil.slides.tiff import focal_planes, require_colour, why_not_whole, why_unreadable
+from wsimil.specs.geometry import Box, Pixels, Plane
 
 _PLAIN_TIFFS = ("aperio", "generic-tiff")
 """Vendors whose levels are TIFF pages, with nothing to stitch or shift."""

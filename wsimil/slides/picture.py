@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from PIL import Image
 
-from wsimil.geometry import Frame, Mask, Pixels, coarsest_level
 from wsimil.slides.reader import CorruptPixelsError, SlideReader
+from wsimil.specs.geometry import Frame, Mask, Pixels, coarsest_level
 
 _BLOCK_PX = 2048
 _WHITE = (255, 255, 255)

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from PIL import ImageFile
 
-from wsimil import limits
-from wsimil.errors import SlideError
-from wsimil.geometry import Box, Pixels
+from wsimil.base import limits
+from wsimil.base.errors import SlideError
 from wsimil.slides.channels import not_colour, why_not_colour
 from wsimil.slides.raster import Raster, require_readable_grid
 from wsimil.slides.resolution import StatedResolution
@@ -16,6 +15,7 @@ from wsimil.slides.scene_reader import SceneReader, opening
 from wsimil.slides.scenes import Scene
 from wsimil.slides.spooled_picture import SpooledPicture, open_picture
 from wsimil.slides.strays import is_own_picture
+from wsimil.specs.geometry import Box, Pixels
 
 _KIND = "a PNG or JPEG"
 _CHUNK_PX = 1024

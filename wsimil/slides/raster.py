@@ -8,10 +8,10 @@ from functools import lru_cache, partial
 import numpy as np
 from PIL import Image
 
-from wsimil import limits
-from wsimil.errors import SlideError
-from wsimil.geometry import Pixels
+from wsimil.base import limits
+from wsimil.base.errors import SlideError
 from wsimil.slides.reader import CorruptPixelsError
+from wsimil.specs.geometry import Pixels
 
 _CACHE_BYTES = 96 * 2**20
 

@@ -7,10 +7,10 @@ from typing import Protocol, Self
 
 from PIL import Image
 
-from wsimil.errors import SlideError
-from wsimil.geometry import Box, Plane
+from wsimil.base.errors import SlideError
 from wsimil.slides.resolution import StatedResolution
 from wsimil.slides.stored_tiles import StoredTiles
+from wsimil.specs.geometry import Box, Plane
 
 Colour = tuple[int, int, int]
 

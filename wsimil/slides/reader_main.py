@@ -12,7 +12,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, BinaryIO
 
-from wsimil.errors import WsimilError
+from wsimil.base.errors import WsimilError
 from wsimil.slides.access import Tick
 from wsimil.slides.formats import open_slide
 from wsimil.slides.reader import SlideReader

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from wsimil.errors import SlideError
+from wsimil.base.errors import SlideError
 from wsimil.slides.access import Tick
 from wsimil.slides.reader import SlideReader
 from wsimil.slides.shared_buffer import create_buffer, descriptors, map_buffer

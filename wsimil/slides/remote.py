@@ -9,8 +9,8 @@ from typing import ClassVar
 from urllib.parse import quote, unquote
 
 from wsimil import tables
-from wsimil.errors import InputError, SlideError
-from wsimil.files import digest
+from wsimil.base.errors import InputError, SlideError
+from wsimil.files.records import digest
 from wsimil.slides import transfer, vms
 from wsimil.slides.dicom import series_uid
 from wsimil.slides.formats import SUFFIXES, warn_of_unsupported

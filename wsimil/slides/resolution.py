@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from wsimil.errors import SlideError
-from wsimil.files import Record
+from wsimil.base.errors import SlideError
+from wsimil.files.records import Record
 from wsimil.settings import PLAUSIBLE_MPP
 
 _REMEDY = "Give the real resolution with --slide-mpp, or in an `mpp` column of a slide table."

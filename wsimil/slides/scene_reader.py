@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from wsimil.errors import SlideError
-from wsimil.geometry import Box, Pixels, Plane
+from wsimil.base.errors import SlideError
 from wsimil.slides.raster import Chunks, Raster, first_line
 from wsimil.slides.reader import Colour, Level, SlideReader
 from wsimil.slides.scenes import Scene, choose_scans
+from wsimil.specs.geometry import Box, Pixels, Plane
 
 _SCENE_STEP = 1024
 """Scenes start at multiples of this, so on whole pixels of their levels, and this far apart."""

@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from wsimil import limits
-from wsimil.errors import SlideError
+from wsimil.base import limits
+from wsimil.base.errors import SlideError
 from wsimil.slides.channels import has_alpha, not_colour
 from wsimil.slides.raster import Chunks, Raster
 from wsimil.slides.reduced_copies import is_reduced_copy

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import uuid
 
-from wsimil import limits
+from wsimil.base import limits
 
 _BYTES = 3 * limits.TILE_READ_PX**2
 """Room for the largest tile. Only the pages that are written to take memory."""

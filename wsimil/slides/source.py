@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import ClassVar
 
-from wsimil.errors import SlideError
+from wsimil.base.errors import SlideError
 from wsimil.slides import vms
 
 _SAMPLES, _SAMPLE_BYTES = 64, 2**18

@@ -13,8 +13,8 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image, ImageFile, JpegImagePlugin, PngImagePlugin
 
-from wsimil.errors import SlideError
-from wsimil.geometry import Box, Pixels
+from wsimil.base.errors import SlideError
+from wsimil.specs.geometry import Box, Pixels
 
 _SMALL_BYTES = 64 * 2**20
 _large = threading.Lock()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from wsimil.files import digest
+from wsimil.files.records import digest
 from wsimil.slides.formats import open_slide
 from wsimil.slides.reader import SlideReader
 from wsimil.slides.source import Source

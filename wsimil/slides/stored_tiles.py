@@ -11,7 +11,7 @@ import simplejpeg
 import tifffile
 from numpy.typing import NDArray
 
-from wsimil.geometry import Pixels
+from wsimil.specs.geometry import Pixels
 
 _START, _END = b"\xff\xd8", b"\xff\xd9"
 

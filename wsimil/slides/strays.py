@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import tifffile
 
-from wsimil.errors import counted
+from wsimil.base.errors import counted
 
 log = logging.getLogger(__name__)
 

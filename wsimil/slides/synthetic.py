@@ -7,8 +7,8 @@ import tifffile
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter
 
-from wsimil.files import atomic
-from wsimil.geometry import Pixels
+from wsimil.files.writing import atomic
+from wsimil.specs.geometry import Pixels
 
 MPP = 0.5
 _GLASS, _EOSIN, _DEEP_EOSIN = (244, 243, 245), (238, 190, 214), (214, 128, 176)

@@ -10,8 +10,8 @@ import numpy as np
 import tifffile
 from defusedxml import ElementTree
 
-from wsimil import limits
-from wsimil.errors import SlideError
+from wsimil.base import limits
+from wsimil.base.errors import SlideError
 from wsimil.slides.channels import not_colour
 from wsimil.slides.raster import require_readable_grid
 from wsimil.slides.scenes import ASSOCIATED_IMAGE, require_few_images

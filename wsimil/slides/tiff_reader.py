@@ -13,8 +13,7 @@ import simplejpeg
 import tifffile
 from PIL import Image
 
-from wsimil.errors import SlideError
-from wsimil.geometry import Pixels
+from wsimil.base.errors import SlideError
 from wsimil.slides import tiff_tags as tags
 from wsimil.slides.channels import is_ycbcr, rgb_order, why_not_colour
 from wsimil.slides.ome import OmeImage, read_ome_images
@@ -24,6 +23,7 @@ from wsimil.slides.scene_reader import SceneReader, opening
 from wsimil.slides.scenes import Scene, require_few_images
 from wsimil.slides.stored_tiles import StoredTiles, jpeg_header
 from wsimil.slides.tiff import COPY_AGAIN, require_one_image
+from wsimil.specs.geometry import Pixels
 
 _Pages = Sequence[tifffile.TiffPage]
 """One level: a page with all colours, or a page for each."""

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from wsimil import limits
-from wsimil.errors import SlideError
-from wsimil.geometry import Coords, Pixels, coarsest_level
+from wsimil.base import limits
+from wsimil.base.errors import SlideError
 from wsimil.slides.reader import CorruptPixelsError, SlideReader
 from wsimil.slides.stored_tiles import StoredTiles
+from wsimil.specs.geometry import Coords, Pixels, coarsest_level
 
 _BLOCK_PX = 4096
 

@@ -14,8 +14,8 @@ from urllib.parse import quote, unquote
 import aiohttp
 import fsspec
 
-from wsimil.errors import SlideError
-from wsimil.extras import import_extra
+from wsimil.base.errors import SlideError
+from wsimil.base.extras import import_extra
 from wsimil.slides.index_page import listed_names
 from wsimil.slides.urls import is_http, without_secrets
 

@@ -14,9 +14,8 @@ import numpy as np
 import zarr
 from zarr.core.sync import sync
 
-from wsimil import limits
-from wsimil.errors import SlideError
-from wsimil.geometry import Pixels
+from wsimil.base import limits
+from wsimil.base.errors import SlideError
 from wsimil.slides.channels import rgb_order, why_not_colour
 from wsimil.slides.ome import micrometres
 from wsimil.slides.raster import Raster, require_readable_grid
@@ -24,6 +23,7 @@ from wsimil.slides.resolution import StatedResolution
 from wsimil.slides.scene_reader import SceneReader, opening
 from wsimil.slides.scenes import Scene, require_few_images
 from wsimil.slides.tiff import COPY_AGAIN
+from wsimil.specs.geometry import Pixels
 
 _LEAST_CHUNK_PX = 512
 """Smaller chunks are read several at a time, since each call costs a millisecond."""

@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import Unpack
 
 from wsimil import settings as groups
-from wsimil.keywords import CalibrateKeywords
-from wsimil.outcome import Outcome
+from wsimil.files.ownership import claim
+from wsimil.messages.outcome import Outcome
 from wsimil.outputs.model import check_copy_folder
 from wsimil.outputs.results import ResultsManifest
-from wsimil.ownership import claim
-from wsimil.report.calibration import write_calibrated
 from wsimil.settings import OperatingPoint, PathLike, Settings, lists_settings
+from wsimil.settings.keywords import CalibrateKeywords
+from wsimil.study.calibration import write_calibrated
 from wsimil.targets.operating_point import check_operating_point
 
 

@@ -5,17 +5,15 @@ from pathlib import Path
 from typing import Unpack
 
 from wsimil import settings as groups
+from wsimil.base.errors import some
 from wsimil.cluster import allocation
 from wsimil.cohort.cohort import load_cohort
 from wsimil.cohort.labels import LabelRequest
 from wsimil.cohort.plan import split
 from wsimil.embedding.estimate import estimate_embedding
-from wsimil.errors import some
 from wsimil.jobs.masks import draw_contact_sheet
-from wsimil.jobs.models_to_run import columns_of, several_to_train
-from wsimil.keywords import CheckKeywords
-from wsimil.logs import log_warnings, report_failure
-from wsimil.outcome import Outcome
+from wsimil.messages.logs import log_warnings, report_failure
+from wsimil.messages.outcome import Outcome
 from wsimil.settings import (
     Architecture,
     PathLike,
@@ -25,7 +23,9 @@ from wsimil.settings import (
     Tiling,
     lists_settings,
 )
+from wsimil.settings.keywords import CheckKeywords
 from wsimil.slides.find import Slides, find_slides
+from wsimil.study.models_to_run import columns_of, several_to_train
 from wsimil.targets.target import LabelKind
 from wsimil.tiling.inspection import describe_checks, inspect_slides
 from wsimil.training.estimate import estimate_training

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from wsimil.evaluation.comparison import shared_cases
-from wsimil.outcome import Outcome
+from wsimil.files.ownership import claim, require_free, require_no_other_output
+from wsimil.messages.outcome import Outcome
 from wsimil.outputs.runs import read_runs
-from wsimil.ownership import claim, require_free, require_no_other_output
 from wsimil.report.comparison import FILE, FILES, write_comparison
 from wsimil.settings import PathLike
 

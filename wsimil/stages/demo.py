@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Unpack
 
 from wsimil import settings as groups
-from wsimil.errors import InputError
-from wsimil.keywords import DemoKeywords
-from wsimil.outcome import Outcome
-from wsimil.ownership import claim, require_subfolders
+from wsimil.base.errors import InputError
+from wsimil.files.ownership import claim, require_subfolders
+from wsimil.messages.outcome import Outcome
 from wsimil.settings import PathLike, Settings, lists_settings
+from wsimil.settings.keywords import DemoKeywords
 from wsimil.slides.synthetic import draw_slide, write_slide
 from wsimil.stages.run import run
 from wsimil.tables import write_csv

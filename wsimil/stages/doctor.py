@@ -12,9 +12,9 @@ from wsimil.diagnostics.machine import software
 from wsimil.diagnostics.report import as_outcome
 from wsimil.embedding.specs import choose_encoders
 from wsimil.jobs.doctor import check_workers
-from wsimil.keywords import DoctorKeywords
-from wsimil.outcome import Outcome
+from wsimil.messages.outcome import Outcome
 from wsimil.settings import Compute, Inference, PathLike, Settings, lists_settings
+from wsimil.settings.keywords import DoctorKeywords
 from wsimil.slides.find import Slides
 
 log = logging.getLogger(__name__)

@@ -7,9 +7,9 @@ from typing import Unpack
 from wsimil import settings as groups
 from wsimil.embedding.specs import choose_encoders, with_trained_tiling
 from wsimil.jobs.embedding import fill_store
-from wsimil.keywords import EmbedKeywords, FetchKeywords, TileKeywords
-from wsimil.outcome import Outcome
+from wsimil.messages.outcome import Outcome
 from wsimil.settings import PathLike, Settings, lists_settings
+from wsimil.settings.keywords import EmbedKeywords, FetchKeywords, TileKeywords
 from wsimil.slides.find import Slides, find_slides
 
 log = logging.getLogger(__name__)

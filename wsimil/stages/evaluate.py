@@ -6,17 +6,17 @@ from pathlib import Path
 from typing import Unpack
 
 from wsimil import settings as groups
+from wsimil.base.errors import InputError
 from wsimil.cluster.runner import collect_tasks
-from wsimil.errors import InputError
+from wsimil.files.ownership import claim
 from wsimil.jobs.map_scores import DropJob, LesionJob, drop_jobs, lesion_jobs
-from wsimil.keywords import EvaluateKeywords
-from wsimil.logs import logged
-from wsimil.outcome import Outcome
+from wsimil.messages.logs import logged
+from wsimil.messages.outcome import Outcome
 from wsimil.outputs.results import ResultsManifest
-from wsimil.ownership import claim
-from wsimil.report.map_scores import write_map_scores
-from wsimil.report.results import rewrite_results
 from wsimil.settings import Annotating, Compute, PathLike, Settings, Trust, lists_settings
+from wsimil.settings.keywords import EvaluateKeywords
+from wsimil.study.map_scores import write_map_scores
+from wsimil.study.results import rewrite_results
 
 log = logging.getLogger(__name__)
 

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Unpack
 
 from wsimil import settings as groups
-from wsimil.errors import InputError, SlideError
-from wsimil.keywords import ExcludeKeywords
-from wsimil.logs import logged, report_failure
-from wsimil.outcome import Outcome
+from wsimil.base.errors import InputError, SlideError
+from wsimil.messages.logs import logged, report_failure
+from wsimil.messages.outcome import Outcome
 from wsimil.outputs.results import ResultsManifest
 from wsimil.review.artefacts import marked_artefacts, require_same_scan
 from wsimil.settings import Annotating, PathLike, Settings, lists_settings
+from wsimil.settings.keywords import ExcludeKeywords
 from wsimil.store.store import Store
 from wsimil.tiling.exclusion import Area, annotated_areas, exclude_tiles
 

@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import Unpack
 
 from wsimil import settings as groups
+from wsimil.base.errors import SlideError
 from wsimil.cluster.progress import tracked
-from wsimil.errors import SlideError
 from wsimil.exchange.notices import slide_warnings
 from wsimil.exchange.origin import is_source
 from wsimil.exchange.writing import ExportedSlide, export_slide, find_layout
-from wsimil.keywords import ExportKeywords
-from wsimil.logs import log_warnings, report_failure
-from wsimil.outcome import Outcome
-from wsimil.ownership import claim
+from wsimil.files.ownership import claim
+from wsimil.messages.logs import log_warnings, report_failure
+from wsimil.messages.outcome import Outcome
 from wsimil.settings import Features, PathLike, Settings, lists_settings
+from wsimil.settings.keywords import ExportKeywords
 from wsimil.store.store import Store
 
 log = logging.getLogger(__name__)

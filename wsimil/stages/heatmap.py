@@ -4,16 +4,16 @@ from pathlib import Path
 from typing import Unpack
 
 from wsimil import settings as groups
+from wsimil.files.ownership import claim
 from wsimil.heatmaps.drawing import checked_drawing
 from wsimil.jobs.drawing import draw_slides
-from wsimil.keywords import HeatmapKeywords
-from wsimil.logs import logged
-from wsimil.outcome import Outcome
+from wsimil.messages.logs import logged
+from wsimil.messages.outcome import Outcome
 from wsimil.outputs.results import ResultsManifest
-from wsimil.ownership import claim
-from wsimil.report.results import REWRITTEN, rewrite_results
 from wsimil.settings import Drawing, PathLike, Settings, lists_settings
+from wsimil.settings.keywords import HeatmapKeywords
 from wsimil.slides.find import Slides, slides_by_id
+from wsimil.study.results import REWRITTEN, rewrite_results
 
 
 @lists_settings(groups.HEATMAP)

@@ -6,17 +6,15 @@ from pathlib import Path
 from typing import Unpack
 
 from wsimil import settings as groups
+from wsimil.base.errors import InputError, SlideError
 from wsimil.cluster.progress import tracked
-from wsimil.errors import InputError, SlideError
 from wsimil.exchange.copying import import_slide
 from wsimil.exchange.find import find_feature_files
 from wsimil.exchange.kinds import choose_kind, encoder_name, prepare_store
 from wsimil.exchange.notices import import_warnings
 from wsimil.exchange.placing import SlideHints, match_slides
-from wsimil.jobs.declaration import check_declaration
-from wsimil.keywords import ImportKeywords
-from wsimil.logs import logged, report_failure
-from wsimil.outcome import Outcome
+from wsimil.messages.logs import logged, report_failure
+from wsimil.messages.outcome import Outcome
 from wsimil.settings import (
     Declaring,
     Features,
@@ -26,8 +24,10 @@ from wsimil.settings import (
     Settings,
     lists_settings,
 )
+from wsimil.settings.keywords import ImportKeywords
 from wsimil.slides.find import Slides
 from wsimil.store.status import slide_row
+from wsimil.study.declaration import check_declaration
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from wsimil.cohort.naming import Only, as_names
-from wsimil.outcome import Outcome
+from wsimil.messages.outcome import Outcome
 from wsimil.review.following import follow_scans
 from wsimil.review.names import reader_name
 from wsimil.settings import PathLike

@@ -8,27 +8,28 @@ from pathlib import Path
 from typing import Unpack
 
 from wsimil import settings as groups
+from wsimil.base.errors import InputError
 from wsimil.cohort.cohort import Cohort
 from wsimil.cohort.naming import Only, as_names, named_slides
-from wsimil.errors import InputError
+from wsimil.files.ownership import claim, is_own, require_free
 from wsimil.heatmaps.drawing import checked_drawing
 from wsimil.jobs.drawing import draw_slides
-from wsimil.jobs.earlier_results import EarlierResults
-from wsimil.jobs.model_input import ModelInput
-from wsimil.jobs.models_to_run import columns_of, open_model, several_to_predict
 from wsimil.jobs.prediction import predict_bags, unfinished_jobs
-from wsimil.jobs.prediction_plan import PredictionPlan
-from wsimil.keywords import PredictKeywords
-from wsimil.logs import logged, report_failure
-from wsimil.outcome import Outcome
+from wsimil.messages.logs import logged, report_failure
+from wsimil.messages.outcome import Outcome
 from wsimil.outputs.drawings import drawing_files, remove_result, result_files
 from wsimil.outputs.results import ResultsManifest
-from wsimil.ownership import claim, is_own, require_free
-from wsimil.report.biomarkers import OVERVIEW_FILES, add_to_overview
-from wsimil.report.results import results_files, write_results
+from wsimil.review.following import follow_scans
 from wsimil.settings import Compute, Drawing, Labelling, PathLike, Settings, lists_settings
+from wsimil.settings.keywords import PredictKeywords
 from wsimil.slides.find import Slides, Source, find_slides, remote_by_id, slides_by_id
 from wsimil.store.store import Store
+from wsimil.study.earlier_results import EarlierResults
+from wsimil.study.model_input import ModelInput
+from wsimil.study.models_to_run import columns_of, open_model, several_to_predict
+from wsimil.study.overview import OVERVIEW_FILES, add_to_overview
+from wsimil.study.prediction_plan import PredictionPlan
+from wsimil.study.results import results_files, write_results
 
 log = logging.getLogger(__name__)
 
@@ -137,6 +138,7 @@ def predict_planned(
         drawing = earlier.drawing.model_copy(update=drawing.given())
     drawing = checked_drawing(drawing, planned.manifest.classes)
     with logged(out, "predict"):
+        follow_scans(out)
         planned.audit()
         jobs = unfinished_jobs(planned.jobs())
         failed = {s: report_failure(s, cause) for s, cause in planned.features.failed.items()}

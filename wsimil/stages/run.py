@@ -8,23 +8,18 @@ from pathlib import Path
 from typing import Unpack
 
 from wsimil import settings as groups
+from wsimil.base.errors import InputError, SlideError, WsimilError, counted
 from wsimil.cluster.connect import shared
 from wsimil.cohort.cohort import Cohort
 from wsimil.embedding.specs import choose_encoders, with_trained_tiling
-from wsimil.errors import InputError, SlideError, WsimilError, counted
+from wsimil.files.ownership import claim
 from wsimil.heatmaps.drawing import checked_drawing
-from wsimil.jobs.earlier_results import EarlierResults
 from wsimil.jobs.embedding import fill_store
-from wsimil.jobs.models_to_run import Column, checked_plan, columns_of, several_to_train
-from wsimil.jobs.prediction_plan import PredictionPlan
-from wsimil.keywords import RunKeywords
-from wsimil.logs import log_warnings
-from wsimil.outcome import Outcome
+from wsimil.messages.logs import log_warnings
+from wsimil.messages.outcome import Outcome
 from wsimil.outputs.model import ModelManifest
 from wsimil.outputs.model_folder import check_model_folder
 from wsimil.outputs.results import check_results_folder
-from wsimil.ownership import claim
-from wsimil.report.biomarkers import OVERVIEW_FILES, add_to_overview
 from wsimil.settings import (
     Compute,
     Drawing,
@@ -34,11 +29,16 @@ from wsimil.settings import (
     Settings,
     lists_settings,
 )
+from wsimil.settings.keywords import RunKeywords
 from wsimil.slides.find import Slides, Source, find_slides, remote_by_id
 from wsimil.stages.predict import check_free, predict_planned
 from wsimil.stages.train import train_on
 from wsimil.store.bag_set import BagSet
 from wsimil.store.store import Store
+from wsimil.study.earlier_results import EarlierResults
+from wsimil.study.models_to_run import Column, checked_plan, columns_of, several_to_train
+from wsimil.study.overview import OVERVIEW_FILES, add_to_overview
+from wsimil.study.prediction_plan import PredictionPlan
 from wsimil.training.recipes import recipes_for
 
 log = logging.getLogger(__name__)

@@ -3,12 +3,12 @@
 import logging
 from pathlib import Path
 
-from wsimil.outcome import Outcome
+from wsimil.files.ownership import claim
+from wsimil.messages.outcome import Outcome
 from wsimil.outputs.biomarkers import BiomarkerManifest
 from wsimil.outputs.copies import write_anonymous
 from wsimil.outputs.metrics import read_metrics
 from wsimil.outputs.model import ModelManifest, check_copy_folder
-from wsimil.ownership import claim
 from wsimil.report.model_card import FILE, write_model_card
 from wsimil.settings import PathLike
 

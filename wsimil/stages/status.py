@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from wsimil.outcome import Outcome
+from wsimil.messages.outcome import Outcome
 from wsimil.settings import PathLike
 from wsimil.store.status import slide_row
 from wsimil.store.store import Store

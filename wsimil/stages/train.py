@@ -7,23 +7,19 @@ from pathlib import Path
 from typing import Unpack
 
 from wsimil import settings as groups
+from wsimil.base.errors import some
 from wsimil.cluster.connect import shared
 from wsimil.cohort.plan import split
 from wsimil.embedding.specs import permitted
-from wsimil.errors import some
 from wsimil.evaluation.bag_audit import with_scans
 from wsimil.evaluation.copies import copies_among
 from wsimil.evaluation.training_warnings import training_warnings
-from wsimil.jobs.models_to_run import checked_plan, columns_of, several_to_train
+from wsimil.files.ownership import claim
 from wsimil.jobs.training import check_memory, measure_training_slides, read_moments, train_and_test
 from wsimil.jobs.variations import measure_shifts
-from wsimil.keywords import TrainKeywords
-from wsimil.logs import log_warnings, logged
-from wsimil.outcome import Outcome
+from wsimil.messages.logs import log_warnings, logged
+from wsimil.messages.outcome import Outcome
 from wsimil.outputs.model_folder import REPORT_FILES, check_model_folder, is_finished
-from wsimil.ownership import claim
-from wsimil.report.biomarkers import write_overview
-from wsimil.report.model import Study, model_outcome, work_warnings, write_model
 from wsimil.settings import (
     Compute,
     Features,
@@ -36,9 +32,13 @@ from wsimil.settings import (
     Splitting,
     lists_settings,
 )
+from wsimil.settings.keywords import TrainKeywords
 from wsimil.slides.find import Source
 from wsimil.store.bag_set import BagSet
 from wsimil.store.store import Store
+from wsimil.study.models_to_run import checked_plan, columns_of, several_to_train
+from wsimil.study.overview import write_overview
+from wsimil.study.trained_model import Study, model_outcome, work_warnings, write_model
 from wsimil.training.cross_validation import CrossValidation
 from wsimil.training.recipes import recipes_for
 

@@ -3,9 +3,9 @@
 from functools import cache
 from pathlib import Path
 
-from wsimil.logs import logged, report_failure
-from wsimil.outcome import Outcome
-from wsimil.ownership import claim
+from wsimil.files.ownership import claim
+from wsimil.messages.logs import logged, report_failure
+from wsimil.messages.outcome import Outcome
 from wsimil.report.review import REVIEW_FILES, write_review
 from wsimil.review.following import follow_scans
 from wsimil.review.intake import take_in

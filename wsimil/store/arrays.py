@@ -12,7 +12,7 @@ import zarr
 from numpy.typing import NDArray
 from zarr.codecs import BytesCodec, Crc32cCodec
 
-from wsimil.files import write_json
+from wsimil.files.writing import write_json
 
 _MOST_ROWS = 8192
 _MISSING_COORD = np.iinfo(np.int64).min

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wsimil.errors import SlideError
-from wsimil.files import digest
-from wsimil.geometry import Coords
-from wsimil.recipe import Recipe, TileFilters
+from wsimil.base.errors import SlideError
+from wsimil.files.records import digest
 from wsimil.settings import Tiling
+from wsimil.specs.geometry import Coords
+from wsimil.specs.recipe import Recipe, TileFilters
 from wsimil.store import arrays
 from wsimil.store.records import FeatureRecord, SlideRecord
 

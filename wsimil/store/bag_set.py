@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
-from wsimil.errors import SlideError
-from wsimil.recipe import EncoderSpec, Recipe
+from wsimil.base.errors import SlideError
+from wsimil.specs.recipe import EncoderSpec, Recipe
 from wsimil.store.bag import Bag
 from wsimil.store.store import Store
 

@@ -2,10 +2,10 @@
 
 from typing import Any, ClassVar
 
-from wsimil.files import Manifest, Record
-from wsimil.geometry import Box, Plane
-from wsimil.recipe import EncoderSpec
+from wsimil.files.records import Manifest, Record
 from wsimil.settings import Colouring, Tiling, Tissue
+from wsimil.specs.geometry import Box, Plane
+from wsimil.specs.recipe import EncoderSpec
 
 
 class StoreManifest(Manifest):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
-from wsimil.files import atomic
+from wsimil.files.writing import atomic
 
 
 @dataclass(frozen=True, kw_only=True)

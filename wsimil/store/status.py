@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from wsimil.errors import SlideError
+from wsimil.base.errors import SlideError
 from wsimil.store.store import Store
 
 

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from wsimil.errors import InputError, SlideError, some
-from wsimil.geometry import Coords
-from wsimil.ownership import require_subfolders
-from wsimil.recipe import EncoderSpec, describe_tiling
+from wsimil.base.errors import InputError, SlideError, some
+from wsimil.files.ownership import require_subfolders
 from wsimil.settings import Tiling
+from wsimil.specs.geometry import Coords
+from wsimil.specs.recipe import EncoderSpec, describe_tiling
 from wsimil.store import arrays
 from wsimil.store.bag import Bag
 from wsimil.store.records import FeatureRecord, SlideRecord, StoreManifest

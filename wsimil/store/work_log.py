@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from wsimil.files import write_json, write_text
-from wsimil.locks import FileLock, Timeout, file_lock
+from wsimil.files.locks import FileLock, Timeout, file_lock
+from wsimil.files.writing import write_json, write_text
 
 
 class BusyError(Exception):

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from wsimil import limits
-from wsimil.errors import InputError
+from wsimil.base import limits
+from wsimil.base.errors import InputError
 from wsimil.tables.size import check_shape
 from wsimil.tables.table import HEADER_WITHIN, Table, header_score
 

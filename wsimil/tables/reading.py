@@ -8,7 +8,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from wsimil.errors import InputError
+from wsimil.base.errors import InputError
 from wsimil.tables.delimited import read_delimited
 from wsimil.tables.size import check_bytes
 from wsimil.tables.table import Table, plain

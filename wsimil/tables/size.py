@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from wsimil import limits
-from wsimil.errors import InputError
+from wsimil.base import limits
+from wsimil.base.errors import InputError
 
 
 def check_bytes(path: Path, size: int) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from wsimil.errors import InputError, some, suggestion
+from wsimil.base.errors import InputError, some, suggestion
 
 HEADER_WITHIN = 30
 """The header is one of this many first rows that are not empty."""

@@ -14,8 +14,8 @@ import openpyxl
 from openpyxl.cell.read_only import ReadOnlyCell
 from openpyxl.worksheet._reader import WorkSheetParser
 
-from wsimil import limits
-from wsimil.errors import InputError, some
+from wsimil.base import limits
+from wsimil.base.errors import InputError, some
 from wsimil.tables.size import check_bytes, check_shape
 from wsimil.tables.table import HEADER_WITHIN, Table, header_score, plain
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from wsimil.files import atomic
+from wsimil.files.writing import atomic
 
 
 def as_text(cell: object) -> object:

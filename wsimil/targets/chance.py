@@ -1,8 +1,8 @@
 """Warn of predictions that are no better than guessing."""
 
+from wsimil.messages.warning import WarningKind, WarningRecord, warning
 from wsimil.targets.scored import Figures, Interval
 from wsimil.targets.target import Target
-from wsimil.warning import WarningKind, WarningRecord, warning
 
 
 def headline_name(target: Target) -> str:

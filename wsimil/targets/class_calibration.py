@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from wsimil.arrays import Floats
+from wsimil.base.arrays import Floats
 from wsimil.targets.objective import Calibration
 from wsimil.targets.scored import Labels
 

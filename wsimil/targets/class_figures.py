@@ -5,7 +5,7 @@ from statistics import harmonic_mean
 import numpy as np
 from numpy.typing import NDArray
 
-from wsimil.arrays import Floats
+from wsimil.base.arrays import Floats
 from wsimil.targets import intervals
 from wsimil.targets.scored import Flags, Interval, Labels, Scored
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from wsimil.arrays import Floats, Texts
+from wsimil.base.arrays import Floats, Texts
+from wsimil.messages.warning import WarningKind, WarningRecord, warning
 from wsimil.settings import TaskName
 from wsimil.targets import class_figures
 from wsimil.targets.chance import chance_warnings
@@ -16,7 +17,6 @@ from wsimil.targets.class_calibration import calibrate_logits, threshold_probabi
 from wsimil.targets.objective import Calibration
 from wsimil.targets.scored import Figures, Interval, Labels, Scored
 from wsimil.targets.target import LabelKind, no_call
-from wsimil.warning import WarningKind, WarningRecord, warning
 
 if TYPE_CHECKING:
     from torch import Tensor

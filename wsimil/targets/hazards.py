@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from wsimil.arrays import Floats
+from wsimil.base.arrays import Floats
 from wsimil.targets.scored import Interval, Labels
 
 _Z_95 = 1.959964

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import gammaincinv, ndtri, stdtrit
 
-from wsimil.arrays import Floats
+from wsimil.base.arrays import Floats
 from wsimil.targets.scored import Interval
 
 _Z = float(ndtri(0.975))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
-from wsimil.arrays import Floats
+from wsimil.base.arrays import Floats
 from wsimil.targets.scored import Labels
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wsimil.arrays import Floats
-from wsimil.errors import InputError
+from wsimil.base.arrays import Floats
+from wsimil.base.errors import InputError
 from wsimil.settings import OperatingPoint
 from wsimil.targets.scored import Labels
 from wsimil.targets.target import Target

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from wsimil.arrays import Floats
+from wsimil.base.arrays import Floats
 from wsimil.settings import TaskName
 from wsimil.targets import class_figures, intervals
 from wsimil.targets.classes import Classes

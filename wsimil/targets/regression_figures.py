@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from wsimil.arrays import Floats
+from wsimil.base.arrays import Floats
 from wsimil.targets import intervals
 from wsimil.targets.scored import Flags, Interval, Scored
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import minimize
 
-from wsimil.arrays import Floats
+from wsimil.base.arrays import Floats
 from wsimil.targets.objective import Calibration, Objective
 from wsimil.targets.scored import Labels
 

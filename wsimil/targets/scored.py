@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import ConfigDict
 
-from wsimil.arrays import Floats, Texts
-from wsimil.files import Record
+from wsimil.base.arrays import Floats, Texts
+from wsimil.files.records import Record
 
 Labels = NDArray[Any]
 """One label for each case, along the first axis."""

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping
 from typing import Protocol
 
-from wsimil.arrays import Floats, Texts
+from wsimil.base.arrays import Floats, Texts
+from wsimil.messages.warning import WarningRecord
 from wsimil.targets.scored import Figures, Interval, Labels, Scored
-from wsimil.warning import WarningRecord
 
 
 class Scoring(Protocol):

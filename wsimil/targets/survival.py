@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from wsimil.arrays import Floats, Texts
+from wsimil.base.arrays import Floats, Texts
+from wsimil.messages.warning import WarningKind, WarningRecord, warning
 from wsimil.settings import TaskName
 from wsimil.targets import survival_figures
 from wsimil.targets.chance import chance_warnings
@@ -15,7 +16,6 @@ from wsimil.targets.objective import Calibration
 from wsimil.targets.scored import Figures, Interval, Labels, Scored
 from wsimil.targets.single_output import LEAST_SCALE, SingleOutput
 from wsimil.targets.target import LabelKind
-from wsimil.warning import WarningKind, WarningRecord, warning
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from enum import Enum, auto
 from typing import Any, ClassVar, Protocol
 
-from wsimil.arrays import Floats
+from wsimil.base.arrays import Floats
 from wsimil.settings import TaskName
 from wsimil.targets.objective import Objective
 from wsimil.targets.scored import Labels

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from wsimil.geometry import Mask, Pixels
+from wsimil.specs.geometry import Mask, Pixels
 from wsimil.tiling.glass import sample_step
 from wsimil.tiling.morphology import dilate, erode, spread, wide_parts
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from shapely.geometry.base import BaseGeometry
 
-from wsimil.errors import SlideError
+from wsimil.base.errors import SlideError
 from wsimil.settings import Annotating
 from wsimil.slides.annotations import (
     centres_inside,

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from wsimil.geometry import Mask, Pixels
+from wsimil.specs.geometry import Mask, Pixels
 
 WHITE = 245
 """Every slide's glass is scaled to this value, in all three channels."""

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
+from wsimil.base.errors import SlideError, some
 from wsimil.cluster.progress import tracked
-from wsimil.errors import SlideError, some
 from wsimil.settings import Tiling
 from wsimil.slides.find import Source
 from wsimil.tiling.survey import Survey, survey

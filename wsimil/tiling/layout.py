@@ -10,15 +10,15 @@ from PIL import Image
 from scipy import ndimage
 from shapely.geometry.base import BaseGeometry
 
-from wsimil import limits
-from wsimil.errors import SlideError
-from wsimil.geometry import Coords, Frame, Level0Px, Mask, Pixels, lay_grid, tile_edge
-from wsimil.recipe import TISSUE_RULES
+from wsimil.base import limits
+from wsimil.base.errors import SlideError
 from wsimil.settings import Tiling, Tissue
 from wsimil.slides.annotations import centres_inside
 from wsimil.slides.picture import read_picture
 from wsimil.slides.reader import SlideReader
 from wsimil.slides.tiles import tile_level
+from wsimil.specs.geometry import Coords, Frame, Level0Px, Mask, Pixels, lay_grid, tile_edge
+from wsimil.specs.recipe import TISSUE_RULES
 from wsimil.tiling import tissue_v1
 from wsimil.tiling.black_fill import whiten_black_fill
 from wsimil.tiling.tissue import MPP, find_tissue, why_not_stained

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from wsimil.recipe import TileFilters, in_words
+from wsimil.specs.recipe import TileFilters, in_words
 from wsimil.store.records import SlideRecord
 
 Cause = Literal["changed file", "other scan", "settings", "update"]

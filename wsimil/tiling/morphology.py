@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from wsimil.geometry import Mask
+from wsimil.specs.geometry import Mask
 
 _STRIP_ROWS = 128
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import shapely
 
-from wsimil.files import write_jpeg
-from wsimil.geometry import Coords
+from wsimil.files.writing import write_jpeg
 from wsimil.settings import Tiling, Tissue
 from wsimil.slides.access import Tick
 from wsimil.slides.reader import SlideReader
+from wsimil.specs.geometry import Coords
 
 
 @dataclass(frozen=True, kw_only=True)

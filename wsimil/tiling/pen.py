@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from wsimil.geometry import Mask
+from wsimil.specs.geometry import Mask
 from wsimil.tiling.appearance import Appearance
 from wsimil.tiling.glass import WHITE
 from wsimil.tiling.morphology import (

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import shapely
 
-from wsimil.errors import SlideError
+from wsimil.base.errors import SlideError
 from wsimil.outputs.keys import layout_key
-from wsimil.recipe import READING_RULES, TISSUE_RULES, TileFilters
 from wsimil.settings import Annotating, SlideOptions, Tiling
 from wsimil.slides.access import SlideAccess, Tick
 from wsimil.slides.annotations import drawn_area
 from wsimil.slides.find import Source
 from wsimil.slides.resolution import StatedResolution
 from wsimil.slides.source import is_same_content
+from wsimil.specs.recipe import READING_RULES, TISSUE_RULES, TileFilters
 from wsimil.store.bag import stored_filters
 from wsimil.store.records import FeatureRecord, SlideRecord
 from wsimil.store.store import Store

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wsimil.errors import SlideError
-from wsimil.geometry import Frame, coarsest_level
+from wsimil.base.errors import SlideError
 from wsimil.settings import Tiling
 from wsimil.slides.find import Source
 from wsimil.slides.picture import read_picture
 from wsimil.slides.reader import CorruptPixelsError, SlideReader
 from wsimil.slides.staging import open_source
+from wsimil.specs.geometry import Frame, coarsest_level
 from wsimil.tiling.black_fill import whiten_black_fill
 from wsimil.tiling.layout import checked_edge
 from wsimil.tiling.tissue import stained_share, why_not_stained

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wsimil.geometry import Mask, Pixels
+from wsimil.specs.geometry import Mask, Pixels
 from wsimil.tiling.appearance import Appearance, describe
 from wsimil.tiling.glass import find_glass, sample_step
 from wsimil.tiling.morphology import (

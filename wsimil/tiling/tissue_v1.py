@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from wsimil.geometry import Mask, Pixels
+from wsimil.specs.geometry import Mask, Pixels
 from wsimil.tiling.morphology import connected_to, small_pieces
 from wsimil.tiling.tissue import Found
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from wsimil.models.batch import BagBatch, Loaded
-from wsimil.outputs.training_recipe import TrainingRecipe
+from wsimil.specs.training_recipe import TrainingRecipe
 from wsimil.training.feeder import upload
 
 _VALUES = 2**20

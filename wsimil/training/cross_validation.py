@@ -9,19 +9,20 @@ from typing import Any
 import numpy as np
 from torch.nn import Linear
 
-from wsimil.arrays import Floats
+from wsimil.base.arrays import Floats
+from wsimil.base.errors import WsimilError
 from wsimil.cohort.cohort import stratified
 from wsimil.cohort.plan import Plan
 from wsimil.cohort.splits import Fold
-from wsimil.errors import WsimilError
+from wsimil.messages.warning import WarningRecord
 from wsimil.models.bag_model import BagModel
 from wsimil.outputs import keys
 from wsimil.outputs.distribution import TrainingDistribution
 from wsimil.outputs.members import member_notes
 from wsimil.outputs.model import FoldRecord, MemberRecord, ModelManifest, TrainingSlide
-from wsimil.outputs.training_recipe import TrainingRecipe
-from wsimil.recipe import Recipe
 from wsimil.settings import OperatingPoint, Splitting
+from wsimil.specs.recipe import Recipe
+from wsimil.specs.training_recipe import TrainingRecipe
 from wsimil.store.bag_set import BagSet
 from wsimil.store.moments import Moments
 from wsimil.store.shifts import FeatureShifts
@@ -33,7 +34,6 @@ from wsimil.training.inputs import signal_in_means
 from wsimil.training.recipes import make_network
 from wsimil.training.selection import Blend, blend, by_case, has_learned
 from wsimil.training.workspace import MemberId, Workspace
-from wsimil.warning import WarningRecord
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from wsimil.errors import InputError
-from wsimil.outputs.training_recipe import TrainingRecipe
+from wsimil.base.errors import InputError
 from wsimil.settings import Splitting
+from wsimil.specs.training_recipe import TrainingRecipe
 
 log = logging.getLogger(__name__)
 

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from wsimil.errors import WsimilError
+from wsimil.base.errors import WsimilError
 from wsimil.models.bag_model import BagModel
 from wsimil.models.batch import Loaded
-from wsimil.outputs.training_recipe import Optimisation, TrainingRecipe
+from wsimil.specs.training_recipe import Optimisation, TrainingRecipe
 from wsimil.targets.objective import Objective
 from wsimil.targets.scored import Labels
 from wsimil.training.augment import Augmentation

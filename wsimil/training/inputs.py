@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wsimil.arrays import Floats
+from wsimil.base.arrays import Floats
 from wsimil.cohort.cohort import Case
 from wsimil.models.inputs import InputTransform
-from wsimil.outputs.training_recipe import Projection
+from wsimil.specs.training_recipe import Projection
 from wsimil.store.moments import Moments
 from wsimil.store.tensors import stored_chunks
 from wsimil.training.cases import Cases, Tick

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from wsimil.outputs.training_recipe import Optimisation
+from wsimil.specs.training_recipe import Optimisation
 
 
 class AdamW:

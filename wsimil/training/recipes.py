@@ -5,16 +5,16 @@ from typing import Any
 
 import torch
 
-from wsimil.errors import InputError, WsimilError, some, suggestion
-from wsimil.files import digest
+from wsimil.base.errors import InputError, WsimilError, some, suggestion
+from wsimil.base.user_code import is_reference
+from wsimil.files.records import digest
 from wsimil.models import Network
 from wsimil.models.bag_model import BagModel
 from wsimil.models.batch import BagBatch
 from wsimil.models.registry import MODELS, make_model, model_factory
-from wsimil.outputs.training_recipe import LINEAR, Optimisation, TrainingRecipe, WitnessStart
 from wsimil.settings import Architecture, Fitting, Settings
+from wsimil.specs.training_recipe import LINEAR, Optimisation, TrainingRecipe, WitnessStart
 from wsimil.training.witness import first_layer
-from wsimil.user_code import is_reference
 
 _SHALLOW = {"widths": (256,), "dropout": 0.25}
 _RIDGE = TrainingRecipe(network=LINEAR, projection=None, sampling=None, start=None, noise=0)

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 
-from wsimil.arrays import Floats
+from wsimil.base.arrays import Floats
 from wsimil.models import Member
 from wsimil.models.inputs import InputTransform
 from wsimil.models.mean_linear import MeanLinear
-from wsimil.outputs.training_recipe import TrainingRecipe
+from wsimil.specs.training_recipe import TrainingRecipe
 from wsimil.targets.objective import Objective
 from wsimil.targets.ridge import FEATURE_PENALTIES, Ridge, RidgeProblem, Split
 from wsimil.targets.scored import Labels

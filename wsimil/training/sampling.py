@@ -9,7 +9,7 @@ from torch import Tensor
 
 from wsimil.models import Network
 from wsimil.models.batch import BagBatch, joined
-from wsimil.outputs.training_recipe import Sampling
+from wsimil.specs.training_recipe import Sampling
 from wsimil.training.feeder import Sample, upload
 from wsimil.training.witness import strong_filters
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wsimil.arrays import Floats
-from wsimil.outputs.training_recipe import LINEAR
+from wsimil.base.arrays import Floats
+from wsimil.specs.training_recipe import LINEAR
 from wsimil.targets.objective import Calibration, Objective
 from wsimil.targets.scored import Labels
 

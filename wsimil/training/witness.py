@@ -18,7 +18,7 @@ from wsimil.models import Network
 from wsimil.models.bag_model import BagModel
 from wsimil.models.batch import BagBatch, Loaded, joined, pieces
 from wsimil.models.inputs import InputTransform
-from wsimil.outputs.training_recipe import WitnessStart
+from wsimil.specs.training_recipe import WitnessStart
 from wsimil.store.tensors import stored_chunks
 from wsimil.training.cases import Cases, Tick
 from wsimil.training.feeder import upload

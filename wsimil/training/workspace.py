@@ -11,8 +11,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from wsimil.errors import WsimilError
-from wsimil.files import atomic
+from wsimil.base.errors import WsimilError
+from wsimil.files.writing import atomic
 from wsimil.models.inputs import InputTransform
 
 

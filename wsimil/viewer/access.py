@@ -15,8 +15,9 @@ from pathlib import Path
 
 import platformdirs
 
-from wsimil.errors import InputError
-from wsimil.files import Record, atomic
+from wsimil.base.errors import InputError
+from wsimil.files.records import Record
+from wsimil.files.writing import atomic
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from PIL import Image
 from pydantic import ValidationError
 from xstatic.pkg import leaflet
 
-from wsimil.errors import WsimilError
+from wsimil.base.errors import WsimilError
 from wsimil.heatmaps.strongest import tile_picture
 from wsimil.review.changes import Change, Judgement
 from wsimil.viewer.access import Access

@@ -3,10 +3,9 @@
 import logging
 from collections.abc import Sequence
 
+from wsimil.base.errors import InputError, counted, some, suggestion
 from wsimil.cohort.naming import named_slides
-from wsimil.errors import InputError, counted, some, suggestion
 from wsimil.outputs.results import Prediction
-from wsimil.tables import as_text
 from wsimil.viewer.review import Review
 
 log = logging.getLogger(__name__)
@@ -26,10 +25,7 @@ def choose_slides(
     if pick in ("least-certain", "wrong") and not question.diagnoses:
         raise InputError(f"--pick {pick} needs classes. Choose with --only, or --pick random.")
     if only:
-        # wsimil's own tables put an apostrophe before an id that looks like a formula.
-        ids = [row.slide_id for row in review.manifest.slides]
-        by_cell = {str(as_text(each)): each for each in ids} | {each: each for each in ids}
-        named = {by_cell[name] for name in named_slides(only, by_cell)}
+        named = named_slides(only, [row.slide_id for row in review.manifest.slides])
         rows = [row for row in rows if row.slide_id in named]
         if failed := sorted(named - {row.slide_id for row in rows}):
             log.warning("%s", counted("Left out, since they have no prediction", failed))

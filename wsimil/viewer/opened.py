@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from wsimil.errors import SlideError
-from wsimil.geometry import Box, Frame
+from wsimil.base.errors import SlideError
 from wsimil.heatmaps.maps import Map, available, gradient, subject
 from wsimil.heatmaps.regions import find_regions
 from wsimil.heatmaps.strongest import strongest_rows
@@ -20,6 +19,7 @@ from wsimil.outputs.tiles import PlacedTiles, read_placed_tiles
 from wsimil.settings import Drawing
 from wsimil.slides.picture import read_picture
 from wsimil.slides.reader import SlideReader
+from wsimil.specs.geometry import Box, Frame
 
 TILE_PX = 256
 _STRONGEST = 4

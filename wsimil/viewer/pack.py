@@ -15,14 +15,15 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
-from wsimil import limits
+from wsimil.base import limits
+from wsimil.base.errors import InputError, SlideError, WsimilError, counted
 from wsimil.cluster.progress import tracked
-from wsimil.errors import InputError, SlideError, WsimilError, counted
-from wsimil.files import atomic, digest
-from wsimil.logs import report_failure
-from wsimil.outcome import Outcome
+from wsimil.files.ownership import adopt, claim, is_own
+from wsimil.files.records import digest
+from wsimil.files.writing import atomic
+from wsimil.messages.logs import report_failure
+from wsimil.messages.outcome import Outcome
 from wsimil.outputs.results import Prediction
-from wsimil.ownership import adopt, claim, is_own
 from wsimil.review.codes import slide_codes, write_codes
 from wsimil.review.scans import Scan, slide_key
 from wsimil.review.stored import locked, stored_readings

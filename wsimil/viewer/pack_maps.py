@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from wsimil.geometry import Box, Frame
 from wsimil.heatmaps.maps import Map
 from wsimil.outputs.tiles import PlacedTiles
+from wsimil.specs.geometry import Box, Frame
 
 _LONGEST_PX = 2048
 

@@ -9,9 +9,9 @@ import shapely
 from PIL import Image
 from scipy.cluster.vq import kmeans
 
-from wsimil.geometry import Box, Frame
 from wsimil.outputs.regions import Region
 from wsimil.slides.picture import read_picture
+from wsimil.specs.geometry import Box, Frame
 from wsimil.viewer.opened import OpenResult
 
 _OVERVIEW_PX = 4096

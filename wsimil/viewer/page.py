@@ -7,7 +7,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from xstatic.pkg import leaflet
 
-from wsimil import limits
+from wsimil.base import limits
 
 _TEMPLATES = Environment(
     loader=PackageLoader("wsimil.viewer"), autoescape=True, undefined=StrictUndefined

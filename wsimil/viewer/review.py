@@ -7,9 +7,9 @@ from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from wsimil import limits
-from wsimil.errors import InputError, SlideError, WsimilError
-from wsimil.files import digest, possible_locations
+from wsimil.base import limits
+from wsimil.base.errors import InputError, SlideError, WsimilError
+from wsimil.files.records import digest, possible_locations
 from wsimil.heatmaps.locate import open_located
 from wsimil.outputs.drawings import DrawingRecord
 from wsimil.outputs.regions import Region

@@ -13,8 +13,8 @@ import shapely
 from defusedxml import ElementTree
 from shapely import affinity
 
-from wsimil import limits
-from wsimil.errors import InputError, SlideError, counted
+from wsimil.base import limits
+from wsimil.base.errors import InputError, SlideError, counted
 from wsimil.slides.annotations.qupath import read_qupath
 from wsimil.slides.annotations.shapes import Annotation, Contents
 from wsimil.slides.annotations.xml_formats import read_xml

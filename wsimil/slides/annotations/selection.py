@@ -11,11 +11,11 @@ import shapely
 from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
-from wsimil.errors import InputError, SlideError, counted, some
-from wsimil.geometry import Coords, Plane
+from wsimil.base.errors import InputError, SlideError, counted, some
 from wsimil.settings import Annotating
 from wsimil.slides.annotations.files import read_file
 from wsimil.slides.annotations.shapes import Annotation, Contents
+from wsimil.specs.geometry import Coords, Plane
 
 log = logging.getLogger(__name__)
 

@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from wsimil.evaluation.significance import holm, p_value_against_chance
-from wsimil.files import Record
-from wsimil.outcome import Outcome
+from wsimil.files.records import Record
+from wsimil.messages.outcome import Outcome
+from wsimil.messages.warning import WarningRecord
 from wsimil.outputs.biomarkers import BiomarkerManifest
 from wsimil.outputs.metrics import Metrics
 from wsimil.outputs.results import ResultsManifest
 from wsimil.outputs.runs import read_run
 from wsimil.report.pages import write_page
-from wsimil.report.results import results_outcome
+from wsimil.study.results import results_outcome
 from wsimil.tables import write_csv
 from wsimil.targets.chance import headline, headline_title
 from wsimil.targets.scored import Interval
-from wsimil.warning import WarningRecord
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from typing import NamedTuple, NewType
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from wsimil.files import Record
+from wsimil.files.records import Record
 from wsimil.settings import Origin, Tiling
 
 Level0Px = NewType("Level0Px", int)

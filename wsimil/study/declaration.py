@@ -9,17 +9,17 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from wsimil.base.errors import InputError, SlideError
 from wsimil.embedding.specs import as_stored, identify_typed, stored_encoders
-from wsimil.errors import InputError, SlideError
 from wsimil.exchange.find import FeatureFile
 from wsimil.exchange.kinds import FeatureKind
 from wsimil.exchange.placing import SlideHints, place_tiles
 from wsimil.exchange.reading import open_features
-from wsimil.geometry import Pixels
-from wsimil.recipe import EncoderSpec, describe_tiling
 from wsimil.settings import Declaring, Settings, Tiling
 from wsimil.slides.staging import open_source
 from wsimil.slides.tiles import tile_reader
+from wsimil.specs.geometry import Pixels
+from wsimil.specs.recipe import EncoderSpec, describe_tiling
 
 log = logging.getLogger(__name__)
 

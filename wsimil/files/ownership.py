@@ -25,9 +25,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
-from wsimil.adoption import DEPTH, released_files
-from wsimil.errors import InputError, some
-from wsimil.locks import Timeout, file_lock, locked_file
+from wsimil.base.errors import InputError, some
+from wsimil.files.adoption import DEPTH, released_files
+from wsimil.files.locks import Timeout, file_lock, locked_file
 
 log = logging.getLogger(__name__)
 

@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from wsimil.base.errors import InputError, counted
 from wsimil.cohort.cohort import Cohort
 from wsimil.cohort.labels import Entry, LabelRequest
-from wsimil.errors import InputError, counted
-from wsimil.files import possible_locations
+from wsimil.files.ownership import remove
+from wsimil.files.records import possible_locations
+from wsimil.messages.warning import WarningKind, warning
 from wsimil.outputs import keys
 from wsimil.outputs.drawings import remove_result
 from wsimil.outputs.results import Prediction, ResultsManifest, SlideResult
-from wsimil.ownership import remove
 from wsimil.settings import Labelling
 from wsimil.store.bag_set import BagSet
-from wsimil.warning import WarningKind, warning
 
 log = logging.getLogger(__name__)
 

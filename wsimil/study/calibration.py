@@ -5,18 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
-from wsimil.errors import InputError, counted
+from wsimil.base.errors import InputError, counted
 from wsimil.evaluation.assessment import Assessment
 from wsimil.evaluation.recalibration import Recalibration
-from wsimil.logs import log_warnings
-from wsimil.outcome import Outcome
+from wsimil.messages.logs import log_warnings
+from wsimil.messages.outcome import Outcome
+from wsimil.messages.warning import WarningKind
 from wsimil.outputs.copies import copy_files, recalibrated
 from wsimil.outputs.model import ModelManifest, TrainingSlide
 from wsimil.outputs.results import Prediction, ResultsManifest, SlideResult
 from wsimil.report.methods import INTERVALS
 from wsimil.report.pages import write_model_report
 from wsimil.settings import OperatingPoint
-from wsimil.warning import WarningKind
 
 log = logging.getLogger(__name__)
 

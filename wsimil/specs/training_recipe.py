@@ -5,7 +5,7 @@ A step that is None is left out. `benchmarks/ablation.py` measures what each one
 
 from typing import Any
 
-from wsimil.files import Record
+from wsimil.files.records import Record
 
 LINEAR = "linear"
 

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from wsimil.base.errors import InputError, counted, some
 from wsimil.embedding.specs import encoder_of
-from wsimil.errors import InputError, counted, some
 from wsimil.jobs.embedding import fill_store
 from wsimil.outputs.model import ModelManifest
-from wsimil.recipe import PIXEL_RULES, EncoderSpec, Recipe, TileFilters, varying_settings
 from wsimil.settings import Annotating, Settings, SlideOptions
 from wsimil.slides.find import Source
+from wsimil.specs.recipe import PIXEL_RULES, EncoderSpec, Recipe, TileFilters, varying_settings
 from wsimil.store.bag_set import BagSet
 from wsimil.store.store import Store
 from wsimil.store.work_log import WorkLog

@@ -5,18 +5,18 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from wsimil.base.errors import InputError, some
 from wsimil.cohort.cohort import Cohort, load_cohort
 from wsimil.cohort.labels import LabelRequest, has_column
 from wsimil.cohort.plan import Plan, plan
-from wsimil.errors import InputError, some
 from wsimil.heatmaps.drawing import checked_drawing
-from wsimil.jobs.earlier_results import EarlierResults
-from wsimil.jobs.prediction_plan import PredictionPlan
 from wsimil.outputs.biomarkers import BiomarkerManifest
 from wsimil.outputs.model import ModelManifest
 from wsimil.outputs.results import check_results_folder
 from wsimil.settings import Deciding, Drawing, Labelling, OperatingPoint, Replacing, Settings, Trust
 from wsimil.store.bag_set import BagSet
+from wsimil.study.earlier_results import EarlierResults
+from wsimil.study.prediction_plan import PredictionPlan
 from wsimil.tables import plain
 from wsimil.targets.operating_point import check_operating_point, given_thresholds
 from wsimil.targets.target import LabelKind

@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from wsimil.arrays import Floats
+from wsimil.base.arrays import Floats
 from wsimil.evaluation.assessment import Assessment
 from wsimil.evaluation.baselines import baseline_warnings, score_baselines
 from wsimil.evaluation.covariates import compare_covariates
 from wsimil.evaluation.out_of_fold import HeldOut, score_out_of_fold
 from wsimil.evaluation.training_warnings import colour_warnings, training_warnings
-from wsimil.logs import log_warnings, report_failure
-from wsimil.outcome import Outcome
+from wsimil.messages.logs import log_warnings, report_failure
+from wsimil.messages.outcome import Outcome
+from wsimil.messages.warning import WarningRecord
 from wsimil.outputs.distribution import SlideMeasures
 from wsimil.outputs.metrics import FoldChoice, Metrics, TrainingDetails, read_metrics
 from wsimil.outputs.model import ModelManifest
@@ -30,7 +31,6 @@ from wsimil.tables import write_csv
 from wsimil.targets.scored import Scored
 from wsimil.targets.target import no_call
 from wsimil.training.cross_validation import CrossValidation, TrainedFold
-from wsimil.warning import WarningRecord
 
 log = logging.getLogger(__name__)
 

@@ -1,6 +1,6 @@
 """The public functions' keywords, for editors and type checkers. None means the default.
 
-`scripts/write_keywords.py` writes this file from `settings.py`, which declares each setting.
+`scripts/write_keywords.py` writes this file from the settings, which are each declared once.
 """
 
 from collections.abc import Sequence

@@ -18,8 +18,8 @@ from pydantic import (
     ValidationError,
 )
 
-from wsimil.config_file import read_config
-from wsimil.errors import InputError, suggestion
+from wsimil.base.errors import InputError, suggestion
+from wsimil.settings.config_file import read_config
 
 PathLike = str | os.PathLike[str]
 DEFAULT_ENCODER = "resnet50.a1_in1k"

@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 
-from wsimil.errors import InputError
-from wsimil.ownership import require_subfolders
+from wsimil.base.errors import InputError
+from wsimil.files.ownership import require_subfolders
 
 log = logging.getLogger("wsimil")
 

@@ -6,10 +6,10 @@ from collections.abc import Collection, Mapping
 from statistics import median_low
 from typing import Self
 
-from wsimil.errors import some
-from wsimil.files import Record
+from wsimil.base.errors import some
+from wsimil.files.records import Record
+from wsimil.messages.warning import WarningKind, WarningRecord, warning
 from wsimil.settings import Colouring, Inference, Settings, Tiling, Tissue, Updating
-from wsimil.warning import WarningKind, WarningRecord, warning
 
 TISSUE_RULES = 2
 """Version of tissue detection. Increase it when a change selects different tiles."""

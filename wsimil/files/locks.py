@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 from filelock import FileLock as FileLock
 from filelock import Timeout as Timeout
 
-from wsimil.errors import InputError
+from wsimil.base.errors import InputError
 
 _KERNEL_ENOTSUPP = 524  # some network file systems return this, and `errno` has no name for it
 _UNSUPPORTED = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, _KERNEL_ENOTSUPP}

@@ -2,7 +2,7 @@
 
 from enum import StrEnum, auto
 
-from wsimil.files import Record
+from wsimil.files.records import Record
 
 
 class WarningKind(StrEnum):

@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
+from wsimil.base.errors import some
 from wsimil.cohort.cohort import Cohort
-from wsimil.errors import some
 from wsimil.evaluation.assessment import Assessment
 from wsimil.evaluation.recalibration import threshold_warnings
-from wsimil.logs import log_warnings
-from wsimil.outcome import Outcome
+from wsimil.files.ownership import is_own, remove
+from wsimil.messages.logs import log_warnings
+from wsimil.messages.outcome import Outcome
+from wsimil.messages.warning import WarningKind
 from wsimil.outputs.map_evaluation import MapEvaluation
 from wsimil.outputs.metrics import Metrics, read_metrics
 from wsimil.outputs.results import Prediction, ResultsManifest
-from wsimil.ownership import is_own, remove
 from wsimil.report.methods import INTERVALS
 from wsimil.report.pages import write_results_report
 from wsimil.tables import write_csv
 from wsimil.targets.scored import Scored
 from wsimil.targets.target import Target, no_call
-from wsimil.warning import WarningKind
 
 log = logging.getLogger(__name__)
 

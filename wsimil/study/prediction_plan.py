@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from wsimil.base.errors import InputError, WsimilError, counted
 from wsimil.cohort.cohort import Cohort
-from wsimil.errors import InputError, WsimilError, counted
 from wsimil.evaluation.bag_audit import audit_bags, with_scans
 from wsimil.evaluation.domain_shift import cohort_shift_warnings, distance
 from wsimil.evaluation.prediction_warnings import (
@@ -20,8 +20,8 @@ from wsimil.evaluation.prediction_warnings import (
     with_pooled_outliers,
 )
 from wsimil.evaluation.seen import with_overlap
-from wsimil.jobs.earlier_results import EarlierResults
 from wsimil.jobs.prediction import PredictJob
+from wsimil.messages.warning import WarningKind, WarningRecord, warning
 from wsimil.outputs.drawings import remove_drawings
 from wsimil.outputs.model import ModelManifest
 from wsimil.outputs.results import Prediction, ResultsManifest, SlideResult
@@ -29,7 +29,7 @@ from wsimil.settings import Drawing, OperatingPoint
 from wsimil.store.bag import Bag
 from wsimil.store.bag_set import BagSet
 from wsimil.store.store import Store
-from wsimil.warning import WarningKind, WarningRecord, warning
+from wsimil.study.earlier_results import EarlierResults
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ import sys
 from importlib.metadata import requires
 from typing import Any
 
-from wsimil.errors import InputError, WsimilError
+from wsimil.base.errors import InputError, WsimilError
 
 
 def import_extra(

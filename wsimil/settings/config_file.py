@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from wsimil import limits
-from wsimil.errors import InputError, suggestion
+from wsimil.base import limits
+from wsimil.base.errors import InputError, suggestion
 
 
 def read_config(path: Path, known: Collection[str]) -> dict[str, object]:

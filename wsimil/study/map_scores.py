@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from wsimil.evaluation.faithfulness import SHARES, Faithfulness, area
-from wsimil.files import write_json
+from wsimil.files.writing import write_json
 from wsimil.heatmaps.lesions import Match, froc, pooled
 from wsimil.outputs.map_evaluation import (
     DropCurves,

@@ -1,0 +1,1 @@
+"""Exceptions, limits, array types and imports of optional or foreign code."""

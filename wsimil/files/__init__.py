@@ -1,0 +1,1 @@
+"""Writing, locking and removing files, and reading our own back."""

@@ -1,0 +1,1 @@
+"""What a command tells its user: warnings, the log and the outcome."""

@@ -1,0 +1,1 @@
+"""Plain data that says where tiles lie, how a bag was made and how a network was trained."""
