@@ -10,6 +10,7 @@ runs are kept in WORK, so two processes with other --seeds can share the work.
 import argparse
 import json
 import time
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -79,9 +80,20 @@ class Here:
         pass
 
 
+@cache
 def opened(store):
     store = Store(Path(store))
     return BagSet.open(store, store.encoder(()), store.ids())
+
+
+@cache
+def moments_of(store, slide_id):
+    return Moments.of(opened(store).bags[slide_id])
+
+
+@cache
+def loaded(store, slide_id):
+    return load_stored([opened(store).bags[slide_id]])
 
 
 def by_patient(table, label, seed, share):
@@ -127,16 +139,13 @@ def run(recipe, train, test, out, seed):
         recipes={recipe.network: recipe},
         operating_point=OperatingPoint(),
     )
-    moments, start = {s: Moments.of(features.bags[s]) for s in work.slides}, time.process_time()
+    moments, start = {s: moments_of(store, s) for s in work.slides}, time.process_time()
     for phase in Schedule(work, moments).phases():
         for job in phase.jobs.values():
             job.run(Here())
     seconds, (fold,) = time.process_time() - start, work.blend_folds()
     members = load_ensemble(out, fold.members, work.plan.target, "cpu").members
-    bags = (
-        load_stored([opened_bag])
-        for opened_bag in map(opened(test_store).bags.get, test_table.slide_id)
-    )
+    bags = (loaded(test_store, slide_id) for slide_id in test_table.slide_id)
     logits = [torch.cat([m.outputs(bag) for m in members]).mean((0, 1)).tolist() for bag in bags]
     calibration = fold.blend.calibration
     remove(out / "members")

@@ -6,7 +6,7 @@ import pytest
 import wsimil
 from wsimil import InputError
 from wsimil.files.locks import Timeout, file_lock
-from wsimil.outputs.model import locked_for_training
+from wsimil.files.ownership import claim
 
 
 def break_flock(monkeypatch, number):
@@ -29,8 +29,8 @@ def test_a_file_system_without_flock_is_refused_before_any_work(
         break_flock(patch, number)
         with pytest.raises(InputError, match=r"store.* does not support file locks.*Lustre"):
             wsimil.tile(slides, out=tmp_path / "store")
-        with pytest.raises(InputError, match="file locks"), locked_for_training(tmp_path):
+        with pytest.raises(InputError, match="file locks"), claim(tmp_path):
             pass
     assert not (tmp_path / "store/store.json").exists()
-    with locked_for_training(tmp_path):  # nothing that blocks a later run is left
+    with claim(tmp_path):  # nothing that blocks a later run is left
         pass

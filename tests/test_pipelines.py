@@ -1,6 +1,7 @@
 """Each study in pipelines/, on a small stand-in that is laid out like the real data."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -62,7 +63,7 @@ def test_tcga_subtyping(cohort, config, tmp_path):
     folders = [tmp_path / "LUAD", tmp_path / "LUSC"]
     lay_out(cohort, lambda n: folders[n % 2] / f"id{n}/TCGA-0{n % 3}-{n:04}-01Z-00-DX1.abc.svs")
     said = run("tcga_subtyping.py", *folders, "--out", tmp_path / "out", "--config", config)
-    assert "By patient: On 12 slides" in said
+    assert re.search("By patient: AUC of .* on 12 slides", said)
     rows = read_rows(tmp_path / "out/by-site/predictions.csv")
     assert len({(row["site"], row["fold"]) for row in rows}) == 3
 
@@ -72,7 +73,7 @@ def test_survival(study, cohort, config, tmp_path):
     rows = [(f"s{n:02}", n, 30 - 20 * (n % 2) + n, int(n % 4 > 0), 50 + n) for n in range(12)]
     table = write_table(tmp_path / "t.csv", "slide,patient,OS_MONTHS,OS_STATUS,age", rows)
     flags = ["--out", tmp_path / "out", "--covariates", "age", "--config", config]
-    assert "On 12 patients" in run("survival.py", cohort / "slides", table, *flags)
+    assert "on 12 patients" in run("survival.py", cohort / "slides", table, *flags)
     assert len(list(tmp_path.glob("out/results/*/overlay.png"))) == 12
     assert (tmp_path / "out/published/MODEL_CARD.md").exists()
 

@@ -28,7 +28,7 @@ def test_the_model_report_opens_alone_with_the_result_first(study, page, tmp_pat
     page.goto(shutil.copy(study.report, tmp_path / "mailed.html").as_uri())
     metrics = json.loads((study.path / "model/metrics.json").read_text())
     expect(page.locator("p").first).to_have_text(metrics["summary"])
-    for title in ("Baselines on the same folds", "What was chosen, and why", "Methods"):
+    for title in ("Baselines", "What was chosen, and why", "Methods"):
         expect(page.get_by_role("heading", name=title)).to_be_visible()
     assert page.evaluate(
         "document.images.length > 4 && [...document.images].every(i => i.naturalWidth)"

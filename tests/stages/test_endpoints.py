@@ -78,7 +78,9 @@ def test_regression_predicts_in_the_labels_units(train, predict, folder):
     assert figures["r2"]["value"] > 0.7
     assert len(read_rows(model.path / "charts/value-against-label.csv")) == 72
 
-    results = predict(model.path, labels=folder / "labels.csv")  # it remembers the column
+    results = predict(
+        model.path, labels=folder / "labels.csv", out_of_fold=True
+    )  # it knows the column
     assert "prediction" not in results.table
     assert results.metrics["slides"]["pearson"]["value"] > 0.85
     tiles = pd.read_csv(results.path / "Slide-3/tiles.csv")
@@ -152,8 +154,8 @@ def test_each_biomarker_gets_a_model_and_one_overview(train, predict, folder):
     assert (receptor["patients"], receptor["adjusted_p_value"] < 1e-4) == (60, True)
     assert (noise["patients"] < 55, noise["adjusted_p_value"] > 0.05) == (True, True)
     assert read_rows(models.path / "overview.csv")[1]["column"] == "'=noise"
-    results = predict(models.path, labels=folder / "labels.csv")
-    alone = predict(models.path / "ER_PR", "alone")
+    results = predict(models.path, labels=folder / "labels.csv", out_of_fold=True)
+    alone = predict(models.path / "ER_PR", "alone", out_of_fold=True)
     assert results.table["ER/PR_p_positive"].tolist() == alone.table.p_positive.tolist()
     assert (results.path / "=noise/metrics.json").exists()
 
@@ -184,10 +186,10 @@ def test_compare_keeps_the_shared_cases_and_refuses_other_labels(
     assert "22 slides of receptor" in compared.metrics["warnings"][0]["message"]
     assert (compared.rows[0]["value"], compared.rows[0]["p_value"]) == (pytest.approx(0), 1)
     in_sample = predict(receptor.path, "in-sample", labels=tmp_path / "some.csv")
-    compared = wsimil.compare([some.path, in_sample.path], out=tmp_path / "compared")
-    assert "in-sample was trained on 50 of these" in compared.report.read_text()
+    with pytest.raises(InputError, match="in-sample has no labelled slide that is new"):
+        wsimil.compare([some.path, in_sample.path], out=tmp_path / "compared")
     table.assign(**{"ER/PR": table["ER/PR"][::-1].to_numpy()}).to_csv(tmp_path / "other.csv")
-    other = predict(receptor.path, labels=tmp_path / "other.csv")
+    other = predict(receptor.path, labels=tmp_path / "other.csv", out_of_fold=True)
     with pytest.raises(InputError, match="different labels"):
         wsimil.compare([receptor.path, other.path], out=tmp_path / "refused")
 

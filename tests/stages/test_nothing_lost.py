@@ -10,6 +10,7 @@ import pytest
 import wsimil
 from tests.making import QUICK, read_rows
 from wsimil import InputError
+from wsimil.outputs.model import ModelManifest
 from wsimil.outputs.results import ResultsManifest
 from wsimil.viewer.review import Review
 
@@ -62,7 +63,7 @@ def test_pictures_that_cannot_be_drawn_again_outlive_their_result(study, slides,
 @pytest.mark.parametrize("damage", ["a changed byte", "another member's file"])
 def test_a_changed_member_is_refused(study, tmp_path, damage):
     model = shutil.copytree(study.path / "model", tmp_path / "model")
-    first, *_, last = sorted(model.glob("members/*/*"))
+    first, *_, last = (model / member.file for member in ModelManifest.read(model).members)
     content = bytearray(first.read_bytes())
     content[-100] ^= 1
     first.write_bytes(content if damage == "a changed byte" else last.read_bytes())

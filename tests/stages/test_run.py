@@ -97,7 +97,7 @@ def test_external_validation_hides_nothing(study, cohort, client, tmp_path):
     assert "another slide of this patient" in found["new0"]["warnings"]
     assert "unlike the training slides" in found["odd"]["warnings"]
     assert found["new2"]["warnings"] == ""
-    assert (outcome.metrics["slides"]["n"], outcome.metrics["slides"]["auc"]["value"]) == (4, 1)
+    assert (outcome.metrics["slides"]["n"], outcome.metrics["slides"]["auc"]["value"]) == (3, 1)
     assert outcome.metrics["thresholds"] == study.metrics["thresholds"]
     assert "Labelled slides that were not found (1): absent." in messages(outcome.metrics)
 

@@ -14,7 +14,7 @@ _NEIGHBOURS = 5
 _AMONG_SLIDES = 0.25
 """A copy lies within this share of the distance to the fifth nearest slide. Slides that were
 compressed again lie at about 0.1, and the two closest of 862 TCGA patients at 0.4."""
-_WITHIN_SAMPLING = 0.25
+_WITHIN_SAMPLING = 0.1
 """Two slides of the same tissue differ by the chance of which tiles they have. Slides that differ
 by under this share of that are copies, however many there are."""
 _AMONG_TILES, _BEFORE_NEXT, _LEAST_SLIDES = 0.3, 0.4, 20

@@ -45,7 +45,7 @@ def fit_inputs(
 
     The projection keeps the leading components of the sampled tiles, and then those of what is left
     of the bags' means: a shift that all tiles of a bag share can be faint in each, and yet be the
-    signal. `shifts` are the colour shifts to undo, if any, and are on the device that is to be used.
+    signal. `shifts` are the colour shifts to undo, if any, and are on the device to be used.
     """
     mean, std, means = (torch.tensor(x).to(shifts) for x in (moments.mean, moments.std, bag_means))
     standardise = InputTransform(mean=mean, std=std)
