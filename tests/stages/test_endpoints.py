@@ -78,9 +78,8 @@ def test_regression_predicts_in_the_labels_units(train, predict, folder):
     assert figures["r2"]["value"] > 0.7
     assert len(read_rows(model.path / "charts/value-against-label.csv")) == 72
 
-    results = predict(
-        model.path, labels=folder / "labels.csv", out_of_fold=True
-    )  # it knows the column
+    # It remembers the column.
+    results = predict(model.path, labels=folder / "labels.csv", out_of_fold=True)
     assert "prediction" not in results.table
     assert results.metrics["slides"]["pearson"]["value"] > 0.85
     tiles = pd.read_csv(results.path / "Slide-3/tiles.csv")

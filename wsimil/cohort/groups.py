@@ -13,6 +13,8 @@ from wsimil.cohort.spelling import id_parts
 _BLOCK = re.compile(r"(.*\d)[-_. ]?[a-z]\d?", re.I)
 """A case's number, and the letter of a block or part."""
 _MOST_OF_A_PATIENT = 16
+_MOST_IF_NAMED = 4
+"""A patient column that repeats the slides' ids may be right, so a stem then needs fewer slides."""
 _LEAST_STEMS, _LEAST_SHARED_STEMS = 10, 5
 """Fewer stems than this name sites, years or classes, and not patients."""
 
@@ -40,8 +42,8 @@ def sharing(keys: Iterable[tuple[str, Hashable]]) -> list[list[str]]:
 def links_by_name(slides: Mapping[str, tuple[str, str]]) -> list[list[str]]:
     """Link slides by their ids and their patients' ids, as a pair. A patient's may be empty."""
     patients = {key: patient for key, (_, patient) in slides.items() if patient}
-    # A patient column that repeats the slide's id says nothing.
-    alone = {key: slide for key, (slide, patient) in slides.items() if patient in ("", slide)}
+    alone = {key: slide for key, (slide, patient) in slides.items() if not patient}
+    repeated = {key: slide for key, (slide, patient) in slides.items() if patient == slide}
     barcodes = ((key, barcode_patient(name)) for key, names in slides.items() for name in names)
     blocks = {key: _BLOCK.sub(r"\1", name) for key, name in patients.items()}
     return [
@@ -49,7 +51,8 @@ def links_by_name(slides: Mapping[str, tuple[str, str]]) -> list[list[str]]:
         *_alike(patients),
         *_alike(alone),
         *_by_stem(patients, {key: id_parts(stem) for key, stem in blocks.items()}),
-        *_by_stem(alone, _stems(alone)),
+        *_by_stem(alone, _stems(alone, _MOST_OF_A_PATIENT)),
+        *_by_stem(repeated, _stems(repeated, _MOST_IF_NAMED)),
     ]
 
 
@@ -61,7 +64,7 @@ def _alike(names: Mapping[str, str]) -> list[list[str]]:
     return sharing([*parts.items(), *(each for each in unbroken.items() if each[1] in written)])
 
 
-def _stems(names: Mapping[str, str]) -> dict[str, tuple[str, ...]]:
+def _stems(names: Mapping[str, str], most: int) -> dict[str, tuple[str, ...]]:
     """Cut each id after its first number that few slides share, as `S21-1234` of `S21-1234-A1`."""
     prefixes = {}
     for key, name in names.items():
@@ -69,7 +72,7 @@ def _stems(names: Mapping[str, str]) -> dict[str, tuple[str, ...]]:
         prefixes[key] = [parts[: end + 1] for end, part in enumerate(parts) if part.isdigit()]
     counts = Counter(prefix for own in prefixes.values() for prefix in own)
     return {
-        key: next((prefix for prefix in own if counts[prefix] <= _MOST_OF_A_PATIENT), ())
+        key: next((prefix for prefix in own if counts[prefix] <= most), ())
         for key, own in prefixes.items()
     }
 
