@@ -16,6 +16,17 @@ def test_calibration_undoes_overconfidence_and_a_blend_leaves_out_noise():
     assert blend(TWO, {"good": logits, "noise": rng.permutation(logits)}, y).weights == {"good": 1}
 
 
+def test_a_blend_shares_its_weight_between_equals_and_favours_the_better_model():
+    rng = np.random.default_rng(0)
+    z = rng.normal(0, 2, 60)
+    y, logits = (rng.random(60) < expit(z)).astype(int), np.outer(z, [-0.5, 0.5])
+    assert blend(TWO, {"a": logits, "b": logits}, y).weights == {"a": 0.5, "b": 0.5}
+    blurred = np.outer(z + rng.normal(0, 0.8, 60), [-0.5, 0.5])
+    chosen = blend(TWO, {"sharp": logits, "blurred": blurred}, y)
+    assert chosen.losses["sharp"] < chosen.losses["blurred"]
+    assert 0 < chosen.weights["blurred"] < chosen.weights["sharp"]
+
+
 @pytest.mark.parametrize("share", [0.1, 0.5, 0.8])
 def test_the_threshold_lies_midway_between_the_classes_whatever_their_balance(share):
     rng = np.random.default_rng(0)

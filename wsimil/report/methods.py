@@ -156,8 +156,8 @@ def _selection(work: CrossValidation, trained: Sequence[TrainedFold]) -> str:
     sentences = []
     if len(work.recipes) > 1:
         sentences.append(
-            "Models whose validation loss was within two standard errors of the best were "
-            "averaged, with the linear one counting as much as all networks together."
+            "The models' calibrated outputs were averaged, with weights that fall exponentially "
+            "with their summed validation loss. Models with a negligible weight were left out."
         )
     if trained[0].blend.losses:
         sentences.append(work.plan.target.how_it_is_trained())

@@ -1,5 +1,6 @@
-"""Choose, blend and calibrate a fold's candidates, from their validation outputs alone."""
+"""Weigh, blend and calibrate a fold's models, from their validation outputs alone."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,8 +12,12 @@ from wsimil.specs.training_recipe import LINEAR
 from wsimil.targets.objective import Calibration, Objective
 from wsimil.targets.scored import Labels
 
-DROPPED_ABOVE = 1.25
-"""A candidate is dropped early only if its loss is over this many times the best one's."""
+_SHARPNESS = 0.5
+"""The power of the likelihood. At 1, a small cohort's luckiest model takes all the weight."""
+_LEAST_SHARE = 0.1
+"""A model with less than this share of the best one's credit is not worth running."""
+_LINEAR_WITHIN = 1.25
+"""With more than this many times the best loss, the linear model would only blur the heatmaps."""
 _LEAST_GAIN = 1e-3
 
 
@@ -23,7 +28,7 @@ class Blend:
     weights: dict[str, float]
     calibration: Calibration
     losses: dict[str, float]
-    """Each candidate's validation loss, after its own calibration."""
+    """Each model's validation loss, after its own calibration."""
     validation_outputs: Floats
     """The calibrated outputs for the validation cases."""
 
@@ -31,26 +36,14 @@ class Blend:
 def blend(
     objective: Objective, outputs: Mapping[str, Floats], labels: Labels, *, linear: bool = True
 ) -> Blend:
-    """Average the candidates that are not clearly worse than the best, and calibrate the average.
-
-    Clearly means by over two standard errors of the paired difference in loss. On a small cohort
-    the best is mostly the luckiest, and an average is the safer choice.
-    """
+    """Average the models, each by how well it predicts the validation cases, and calibrate that."""
     fits = {name: objective.calibrate(own, labels, linear=linear) for name, own in outputs.items()}
     losses = {name: fit.losses for name, fit in fits.items() if fit.losses is not None}
     if not losses:  # a network without logits is never blended with another
         ((name, fit),) = fits.items()
         own = objective.outputs_of(outputs[name].clip(min=1e-7))
         return Blend(weights={name: 1.0}, calibration=fit, losses={}, validation_outputs=own)
-    best = min(losses.values(), key=np.mean)
-    scales = {
-        name: fits[name].scale for name, loss in losses.items() if not _clearly_worse(loss, best)
-    }
-    if LINEAR in scales and len(scales) > 1:
-        if losses[LINEAR].mean() > DROPPED_ABOVE * best.mean():  # it would blur the heatmaps
-            del scales[LINEAR]
-        else:  # the networks resemble each other, and together count as much as it does
-            scales[LINEAR] *= len(scales) - 1
+    scales = {name: credit * fits[name].scale for name, credit in _credits(losses).items()}
     weights = {name: scale / sum(scales.values()) for name, scale in scales.items()}
     mixed = np.sum([weight * outputs[name] for name, weight in weights.items()], axis=0)
     calibration = objective.calibrate(mixed, labels, linear=True)
@@ -82,6 +75,11 @@ def by_case(outputs: Iterable[Mapping[int, list[float]]], cases: Sequence[int]) 
     return np.array([np.mean(found[case], 0) for case in cases])
 
 
-def _clearly_worse(losses: Floats, best: Floats) -> bool:
-    gaps = losses - best
-    return bool(gaps.mean() > 2 * gaps.std() / np.sqrt(len(gaps)))
+def _credits(losses: Mapping[str, Floats]) -> dict[str, float]:
+    """Return the kept models' likelihoods over the best one's, raised to a power."""
+    totals = {name: float(loss.sum()) for name, loss in losses.items()}
+    best = min(totals.values())
+    if totals.get(LINEAR, best) > _LINEAR_WITHIN * best:
+        del totals[LINEAR]
+    credits = {name: math.exp(_SHARPNESS * (best - total)) for name, total in totals.items()}
+    return {name: credit for name, credit in credits.items() if credit >= _LEAST_SHARE}
