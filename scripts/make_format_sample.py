@@ -1,6 +1,6 @@
 """Write the tiny stores, models and results that pin a format version. Run it once a version.
 
-python -m scripts.make_format_sample tests/formats/2
+python -m scripts.make_format_sample tests/formats/3
 """
 
 import shutil
@@ -14,20 +14,22 @@ from distributed import Client
 import wsimil
 from tests.making import save_tiny_encoder, write_table
 from wsimil.models import NETWORKS
+from wsimil.review.changes import Change
 from wsimil.slides.synthetic import draw_slide, write_slide
-from wsimil.viewer.review import Change, Review
+from wsimil.viewer.review import Review
 
 SLIDES = 12
 SMALL = {"fold_column": "split", "inner_folds": 2, "learning_rate": 0.03}
 NARROW = {"widths": (4, 4)}
+THIN = {"attention_width": 2}
 OPTIONS = dict.fromkeys(NETWORKS, NARROW) | {
-    "attnet": NARROW | {"attention_width": 2},
-    "gated-attnet": NARROW | {"attention_width": 2},
-    "clam-sb": {"widths": (4,), "attention_width": 2},
+    "attnet": NARROW | THIN,
+    "gated-attnet": NARROW | THIN,
+    "clam-sb": {"widths": (4,)} | THIN,
     "transmil": {"widths": (8,)},
     "linear": {},
 }
-REMADE = ("encoder", "h5", "logs", ".*", "masks", "charts", "metrics.json")
+REMADE = ("encoder", "h5", "logs", ".work", "*lock", "masks", "charts", "metrics.json")
 PICTURES = ("*.html", "*.png", "*.jpg")
 
 
@@ -45,8 +47,8 @@ def write_labels(path):
     for n, part in enumerate(["train"] * (SLIDES - 4) + ["test"] * 4):
         dark = n % 2
         label, value, months = ("normal", "tumor")[dark], dark + n / 10, 30 - 15 * dark - n
-        rows.append((f"s{n:02}", label, 1 - dark, value, months, 1, part))
-    return write_table(path, "slide,label,marker,value,months,event,split", rows)
+        rows.append((f"s{n:02}", label, 1 - dark, value, n // 2 % 2 + dark, months, 1, part))
+    return write_table(path, "slide,label,marker,value,grade,months,event,split", rows)
 
 
 def write_classes(work, store, training):
@@ -64,10 +66,12 @@ def write_classes(work, store, training):
 
 
 def write_endpoints(out, store, training):
-    """Models of a value, of survival and of several biomarkers."""
+    """Models of a value, of survival, of a grade and of several biomarkers."""
     options = training | NARROW | {"model": "minet"}
     wsimil.train(store, out=out / "regression", task="regression", label_column="value", **options)
     wsimil.train(store, out=out / "survival", time_column="months", event_column="event", **options)
+    grades = {"task": "ordinal", "label_column": "grade", "classes": ["0", "1", "2"]}
+    wsimil.train(store, out=out / "ordinal", **grades, **options)
     wsimil.train(store, out=out / "biomarkers", label_column=["label", "marker"], **options)
 
 

@@ -27,8 +27,10 @@ MANUAL = " ".join(
     for page in (HERE.parent / "README.md", *HERE.parent.glob("docs/*.md"))
 )
 SAMPLES = sorted((HERE / "formats").iterdir())
-SLIDES = {"1": 6, "2": 12}
+SLIDES = {"1": 6, "2": 12, "3": 12}
 """In each format's sample."""
+COLUMNS = {"regression": "value", "survival": "risk", "ordinal": "p_2"}
+ENDPOINTS = sorted(model for task in COLUMNS for model in HERE.glob(f"formats/*/endpoints/{task}"))
 
 
 def shown_in_manual(name):
@@ -104,12 +106,10 @@ def test_no_released_bag_is_redone_unasked(sample, client, tmp_path):
     assert {file: file.stat().st_mtime_ns for file in work.glob("store/**/c.*")} == before
 
 
-@pytest.mark.parametrize("sample", SAMPLES[1:], ids=lambda path: path.name)
-@pytest.mark.parametrize(("task", "column"), [("regression", "value"), ("survival", "risk")])
-def test_released_models_of_other_endpoints_predict_as_before(
-    sample, task, column, client, tmp_path
-):
-    work = shutil.copytree(sample / "endpoints", tmp_path / "sample")
+@pytest.mark.parametrize("model", ENDPOINTS, ids=lambda path: f"{path.parts[-3]}-{path.name}")
+def test_released_models_of_other_endpoints_predict_as_before(model, client, tmp_path):
+    work, task = shutil.copytree(model.parent, tmp_path / "sample"), model.name
+    column = COLUMNS[task]
     found = wsimil.predict(
         work / task, work / "store", out=tmp_path / "out", heatmaps=False, client=client
     ).table.set_index("slide_id")

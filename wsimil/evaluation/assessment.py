@@ -76,7 +76,7 @@ class Assessment:
             units += f" of {figures.patients:,} patients"
         title, figure = headline_title(target), headline(target, figures)
         start = f"{title} of {figure.in_words()}" if figure else f"No {title} can be given"
-        sentences = [f"{start}, on {figures.n:,} {self.which.format(units)}."]
+        sentences = [f"{start[0].upper()}{start[1:]}, on {figures.n:,} {self.which.format(units)}."]
         if scored.compared is Compared.POOLED:
             sentences.append(target.summary(scored, figures))
         else:

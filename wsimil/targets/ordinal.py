@@ -63,7 +63,7 @@ class Ordinal(Classes):
 
     @property
     def figure_titles(self) -> Mapping[str, str]:
-        return {"kappa": "Weighted kappa", **super().figure_titles}
+        return {"kappa": "weighted kappa", **super().figure_titles}
 
     @property
     def figures_of_ranking(self) -> Collection[str]:
