@@ -21,7 +21,7 @@ from tests.slides.writers import write_picture, write_vms, write_zarr
 from wsimil import InputError, SlideError
 from wsimil.cli.commands import with_settings
 from wsimil.jobs.variations import measure_shifts
-from wsimil.settings import Compute
+from wsimil.settings import Compute, Inference
 from wsimil.slides.find import find_slides, slides_by_id
 from wsimil.slides.index_page import listed_names
 from wsimil.slides.staging import open_source
@@ -90,7 +90,13 @@ def test_signed_urls_serve_every_command_and_are_not_kept(study, slides, client,
         assert review.slide(index).slide.plane.width == 1280
         store = Store(out / "results/store")
         bags = BagSet.open(store, store.encoder(()), ["s00"])
-        shifts, failed = measure_shifts(bags, ["s00"], Compute(**here), slides_by_id(table))
+        shifts, failed = measure_shifts(
+            bags,
+            ["s00"],
+            inference=Inference(),
+            compute=Compute(**here),
+            remote=slides_by_id(table),
+        )
         assert (list(shifts), failed) == (["s00"], {})
         wsimil.export(out / "results/store", format="clam", out=out / "clam")
         assert not wsimil.import_features(out / "clam", out=out / "back", slides=table).failed

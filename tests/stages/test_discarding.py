@@ -35,7 +35,7 @@ def test_other_settings_need_replace(settings, said, cohort, store, fast, tmp_pa
 
 
 def test_another_scan_needs_replace_and_a_copy_or_a_changed_file_does_not(
-    slides, store, client, tmp_path, caplog
+    slides, store, client, tmp_path, warned
 ):
     def tile(source, **settings):
         return wsimil.tile(source, out=store, client=client, **settings)
@@ -45,7 +45,7 @@ def test_another_scan_needs_replace_and_a_copy_or_a_changed_file_does_not(
     other = write_tiff(tmp_path / "other/s00.tif", tissue(512, 512))
     with pytest.raises(InputError, match=r"another scan with the same id.*s00.*--replace"):
         tile(other)
-    assert (len(wsimil.Bags(store)), caplog.text) == (12, "")
+    assert (len(wsimil.Bags(store)), warned) == (12, [])
     shutil.copy(other, slides / "s01.tif")
     tile(slides)
     tile(other, replace=True)

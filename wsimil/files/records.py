@@ -78,6 +78,11 @@ class Manifest(Record):
                 f"Restore it from a copy, or run {cls.MADE_BY} into a new folder."
             ) from error
 
+    @classmethod
+    def stored_format(cls, folder: Path) -> int:
+        """Return the format on the disk, before any upgrade."""
+        return Manifest.model_validate_json((folder / cls.FILE).read_bytes()).format
+
     def write(self, folder: Path) -> None:
         """Write the manifest. It goes last, so that a folder that has one is whole."""
         write_json(folder / self.FILE, self.model_dump(mode="json"))

@@ -36,7 +36,7 @@ def follow_scans(results: Path) -> None:
     manifest = ResultsManifest.read(results)
     with locked(results):
         slides = Slides(results, manifest)
-        record_released_keys(results, manifest, slides)
+        record_released_keys(results, slides)
         displaced = {each.name for each in reviewed_folders(results) if _set_aside(each, slides)}
         if gone := sorted(displaced & _bring_back(results, slides)):
             what = "Slides that are another scan than the one that was read"

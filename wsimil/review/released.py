@@ -30,9 +30,10 @@ def _present_keys(slides: Slides) -> _Keys:
     return {digest(r.key, r.slide_id): (r.slide_id, Scan.of(r)) for r in slides.results.values()}
 
 
-def record_released_keys(results: Path, manifest: ResultsManifest, slides: Slides) -> None:
+def record_released_keys(results: Path, slides: Slides) -> None:
     """Keep the keys of released results, which the next prediction would change."""
-    if manifest.format <= _LAST_RESULTS_FORMAT and not (results / _RECORD).exists():
+    is_released = ResultsManifest.stored_format(results) <= _LAST_RESULTS_FORMAT
+    if is_released and not (results / _RECORD).exists():
         keys = {key: (s, scan.model_dump()) for key, (s, scan) in _present_keys(slides).items()}
         write_text(results / _RECORD, json.dumps(keys))
 
