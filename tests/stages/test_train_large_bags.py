@@ -132,7 +132,8 @@ def test_another_report_or_threshold_trains_nothing_again(model, bags, client, t
 
 @pytest.mark.parametrize("name", ["instance", "minet-ds", "gattnet", "clam-sb"])
 def test_other_poolings_learn_from_samples(bags, client, tmp_path, name):
-    outcome = train(bags, tmp_path, client, model=name, learning_rate=0.003, **ONE_FOLD)
+    settings = {"model": name, "learning_rate": 0.003, "epochs": 15}
+    outcome = train(bags, tmp_path, client, **settings, **ONE_FOLD)
     assert ModelManifest.read(tmp_path).training[name].sampling
     assert outcome.metrics["slides"]["auc"]["value"] > 0.9
 
