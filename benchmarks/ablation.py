@@ -42,6 +42,7 @@ def named(model, **settings):
 
 
 MINET, ATTENTION, LINEAR = AUTO
+NOISY = ATTENTION.model_copy(update={"noise": 0.3})
 ROWS = {
     "MI-Net": MINET,
     "MI-Net, random start": MINET.model_copy(update={"start": None}),
@@ -49,9 +50,9 @@ ROWS = {
     "MI-Net, no projection": MINET.model_copy(update={"projection": None}),
     "MI-Net, every tile": MINET.model_copy(update={"sampling": None}),
     "attention": ATTENTION,
-    "attention, no noise": ATTENTION.model_copy(update={"noise": 0}),
-    "attention, witness start": ATTENTION.model_copy(update={"start": MINET.start}),
-    "GAttNet": ATTENTION.model_copy(update={"network": "gattnet"}),
+    "attention, noise": NOISY,
+    "attention, noise, witness start": NOISY.model_copy(update={"start": MINET.start}),
+    "GAttNet": NOISY.model_copy(update={"network": "gattnet"}),
     "linear": LINEAR,
     "CLAM": named("clam-sb"),
 }

@@ -21,7 +21,7 @@ _RIDGE = TrainingRecipe(network=LINEAR, projection=None, sampling=None, start=No
 AUTO = (
     TrainingRecipe(network="minet"),  # for a few tiles that decide
     # for a signal that is spread over many tiles
-    TrainingRecipe(network="gated-attnet", options=_SHALLOW, noise=0.3, start=None),
+    TrainingRecipe(network="gated-attnet", options=_SHALLOW, noise=0, start=None),
     _RIDGE,  # for one that is also weak
 )
 _OWN = {
