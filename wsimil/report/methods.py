@@ -94,7 +94,7 @@ def _training(work: CrossValidation) -> str:
 
 
 def _inputs(work: CrossValidation, recipe: TrainingRecipe) -> str:
-    fitted = "as fitted without labels on each fold's training and validation cases"
+    fitted = "as fitted on each fold's training and validation cases"
     if not recipe.projection:
         return f"Features were standardised, {fitted}."
     width = recipe.width(work.features.encoder.width)
@@ -139,7 +139,7 @@ def _model(recipe: TrainingRecipe) -> str:
         return "linear (a ridge model of the bag's mean feature, with its penalty validated)"
     details = [_option(name, value) for name, value in recipe.options.items() if value is not None]
     details += [
-        f"Gaussian noise {recipe.noise:g}",
+        f"Gaussian noise {recipe.noise:g}" if recipe.noise else "no noise",
         "witness start" if recipe.start else "random start",
     ]
     return f"{recipe.network} ({', '.join(details)})"
