@@ -46,8 +46,8 @@ def main():
         start = time.monotonic()
         found = wsimil.train(store, labels=labels, out=args.out / study, **settings).metrics
         print(
-            f"{study}: pooled AUC {(found['pooled'] or found['slides'])['auc']['value']:.4f}, mean "
-            f"features {found['baselines']['mean_features']['auc']['value']:.4f}, "
+            f"{study}: pooled AUC {(found['pooled'] or found['slides'])['auc']['value']:.4f}, "
+            f"mean features' headline {found['baselines']['mean_features']['auc']['value']:.4f}, "
             f"calibration error {found['calibration_error']:.3f}, {time.monotonic() - start:.0f} s",
             *(found["summary"], *(each["message"] for each in found["warnings"])),
             sep="\n  ",
