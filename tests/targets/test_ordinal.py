@@ -9,6 +9,7 @@ from sklearn.metrics import cohen_kappa_score
 import wsimil
 from tests.evaluation.scoring import scored
 from tests.making import read_rows, write_table
+from tests.reviewing import at, returned
 from wsimil import settings as groups
 from wsimil.cohort.plan import plan
 from wsimil.cohort.sites import site_proof
@@ -73,3 +74,19 @@ def test_grades_are_learned_predicted_and_explained(tmp_path, client):
     assert found.metrics["slides"]["kappa"] == pytest.approx(model.metrics["slides"]["kappa"])
     evidence = [float(row["evidence_high"]) for row in read_rows(found.path / "s2/tiles.csv")]
     assert set(np.argsort(evidence)[-5:]) == set(range(5))
+
+
+def test_grades_get_a_map_and_a_review(study, cohort, client, tmp_path):
+    grades = GRADES[:3]
+    rows = [
+        (row["slide_id"], grades[(row["label"] == "tumor") * (1 + n // 2 % 2)])
+        for n, row in enumerate(read_rows(cohort / "labels.csv"))
+    ]
+    labels, store = write_table(tmp_path / "l.csv", "slide,label", rows), study.path / "store"
+    settings = {"task": "ordinal", "classes": grades, "model": "linear", "client": client}
+    settings |= {"folds": 3, "inner_folds": 2, "colour_augmentation": False}
+    model = wsimil.train(store, labels=labels, out=tmp_path / "model", **settings).path
+    results = wsimil.predict(model, store, out=tmp_path / "results", only="s01", client=client).path
+    assert (results / "s01/overlay.png").exists()
+    answer = returned(tmp_path / "back/a.json", results, "Ann", {"s01": {"answer": at(1, "low")}})
+    assert [row["answer"] for row in wsimil.verdicts(results, answer).rows] == ["low"]
