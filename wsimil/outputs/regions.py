@@ -55,22 +55,28 @@ def region_row(region: Region) -> dict[str, object]:
     return fields | {"class": region.name} | Box(x0, y0, x1 - x0, y1 - y0)._asdict()
 
 
-def region_feature(region: Region, origin: tuple[int, int], **properties: Any) -> dict[str, Any]:
-    """Return a region as an annotation object."""
-    measurements = region.model_dump(include={"rank", "area_mm2", "evidence_share", "top_score"})
-    moved = affinity.translate(region.shape, -origin[0], -origin[1])
+def annotation_feature(
+    shape: BaseGeometry, origin: tuple[int, int], properties: dict[str, Any]
+) -> dict[str, Any]:
+    """Return a shape in level-0 pixels as QuPath's annotation object, measured from `origin`."""
+    moved = affinity.translate(shape, -origin[0], -origin[1])
     return {
         "type": "Feature",
         "geometry": shapely.geometry.mapping(moved),
-        "properties": {
-            "objectType": "annotation",
-            "name": f"Region {region.rank}",
-            "classification": {"name": region.name, "color": _REGION_COLOUR},
-            "isLocked": True,
-            "measurements": {name: x for name, x in measurements.items() if x is not None},
-            **properties,
-        },
+        "properties": {"objectType": "annotation", **properties},
     }
+
+
+def region_feature(region: Region, origin: tuple[int, int], **properties: Any) -> dict[str, Any]:
+    """Return a region as an annotation object."""
+    measurements = region.model_dump(include={"rank", "area_mm2", "evidence_share", "top_score"})
+    own = {
+        "name": f"Region {region.rank}",
+        "classification": {"name": region.name, "color": _REGION_COLOUR},
+        "isLocked": True,
+        "measurements": {name: x for name, x in measurements.items() if x is not None},
+    }
+    return annotation_feature(region.shape, origin, own | properties)
 
 
 def write_features(path: Path, features: Iterable[dict[str, Any]], origin: tuple[int, int]) -> None:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import shapely
-from shapely import affinity
 from shapely.geometry.base import BaseGeometry
 
+from wsimil.outputs.regions import annotation_feature
 from wsimil.outputs.results import SlideResult
 from wsimil.review.readings import ARTEFACT, Reading
 from wsimil.review.tables import COLOURS
@@ -49,16 +49,11 @@ class Outline:
         """Return it as one annotation. QuPath refuses a ':' inside a name: it means a subclass."""
         names = [" ".join(name.split()) for name in (*self.label.split(":"), self.source)]
         colour = COLOURS[ARTEFACT if self.label == ARTEFACT else "right"]
-        moved = affinity.translate(self.shape, -origin[0], -origin[1])
-        return {
-            "type": "Feature",
-            "geometry": shapely.geometry.mapping(moved),
-            "properties": {
-                "objectType": "annotation",
-                "classification": {"names": list(filter(None, names)), "color": colour},
-                "metadata": {"reader": self.reader},
-            },
+        properties = {
+            "classification": {"names": list(filter(None, names)), "color": colour},
+            "metadata": {"reader": self.reader},
         }
+        return annotation_feature(self.shape, origin, properties)
 
 
 def outlines_of(readings: list[Reading], result: SlideResult | None) -> list[Outline]:
