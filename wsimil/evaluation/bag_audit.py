@@ -11,7 +11,7 @@ from scipy.stats import chi2_contingency, kruskal
 
 from wsimil.base.errors import InputError
 from wsimil.cohort.cohort import Cohort, make_cases
-from wsimil.cohort.plan import without_predictions
+from wsimil.cohort.plan import Plan, without_predictions
 from wsimil.cohort.sites import site_predicts_label
 from wsimil.evaluation.copies import exact_copies
 from wsimil.messages.warning import WarningKind, WarningRecord, warning
@@ -51,11 +51,8 @@ def with_scans(cohort: Cohort, target: Target, bags: Mapping[str, Bag]) -> Cohor
     if not site_predicts_label(target, without_predictions(cases, target)):
         return cohort
     sites = {}
-    for (
-        slide,
-        entry,
-    ) in scanned.items():  # the site of an earlier result may have the ending already
-        ending = f" at {entry.site}"
+    for slide, entry in scanned.items():
+        ending = f" at {entry.site}"  # the site of an earlier result may have it already
         sites[slide] = (cohort.entries[slide].site.removesuffix(ending) or "scans") + ending
     return cohort.with_sites(sites, "Magnification goes with the label, so it counts as a site.")
 
@@ -63,6 +60,12 @@ def with_scans(cohort: Cohort, target: Target, bags: Mapping[str, Bag]) -> Cohor
 def _magnification(bag: Bag) -> str:
     mpp = bag.slide.mpp
     return f"{20 * 2.0 ** round(math.log2(_MPP_AT_20X / mpp)):g}×" if mpp else "an unknown scale"
+
+
+def audit_training_bags(plan: Plan, bags: Mapping[str, Bag]) -> list[WarningRecord]:
+    """Run `audit_bags` on a plan's slides, with their strata as the classes."""
+    strata = {s: plan.target.strata[case.stratum] for case in plan.cases for s in case.slides}
+    return audit_bags(bags, strata)
 
 
 def audit_bags(bags: Mapping[str, Bag], classes: Mapping[str, str]) -> list[WarningRecord]:

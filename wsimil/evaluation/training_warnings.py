@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from wsimil.base.errors import counted
 from wsimil.cohort.plan import Plan
-from wsimil.evaluation.bag_audit import audit_bags
+from wsimil.evaluation.bag_audit import audit_training_bags
 from wsimil.evaluation.covariates import missing_covariates
 from wsimil.messages.warning import WarningKind, WarningRecord, warning
 from wsimil.specs.recipe import mixing_warnings
@@ -16,11 +16,11 @@ def training_warnings(plan: Plan, features: BagSet, sample: int | None) -> list[
 
     `sample` is the number of random tiles that training is limited to, if it is.
     """
-    strata = {s: plan.target.strata[c.stratum] for c in plan.cases for s in c.slides}
+    slides = [slide for case in plan.cases for slide in case.slides]
     found = [
-        *audit_bags(features.bags, strata),
+        *audit_training_bags(plan, features.bags),
         *plan.warnings,
-        *mixing_warnings({slide: features.bags[slide].recipe for slide in strata}),
+        *mixing_warnings({slide: features.bags[slide].recipe for slide in slides}),
         *missing_covariates(plan),
         *_left_out(plan, features),
     ]

@@ -11,9 +11,8 @@ from wsimil.base.errors import some
 from wsimil.cluster.connect import shared
 from wsimil.cohort.plan import split
 from wsimil.embedding.specs import permitted
-from wsimil.evaluation.bag_audit import with_scans
+from wsimil.evaluation.bag_audit import audit_training_bags, with_scans
 from wsimil.evaluation.copies import copies_among
-from wsimil.evaluation.training_warnings import training_warnings
 from wsimil.files.ownership import claim
 from wsimil.jobs.training import check_memory, measure_training_slides, read_moments, train_and_test
 from wsimil.jobs.variations import measure_shifts
@@ -77,7 +76,7 @@ def train_on(
     works, replacing = {}, chosen[Replacing].replace
     for column in columns_of(chosen, several):
         planned = checked_plan(labels, column, ids=features.ids, lost=features.failed)
-        training_warnings(planned, features, None)  # this refuses bags that give the label away
+        audit_training_bags(planned, features.bags)  # to refuse before any folder is written
         cohort = with_scans(planned.cohort, planned.target, features.bags)
         works[column.name] = work = CrossValidation(
             recipes=recipes_for(chosen),
